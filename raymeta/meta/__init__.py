@@ -1,0 +1,1 @@
+"""The inner loop, the algorithms and the outer update. Needs only torch and higher."""

@@ -1,0 +1,119 @@
+"""Runs episodes on one device and sums their gradients. An actor is a thin shell around this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from raymeta.errors import RaymetaError
+from raymeta.meta.algorithms import ALGORITHMS, RECOMPUTED
+from raymeta.meta.blocks import BlockLayout, Blocks, blocks_for
+from raymeta.meta.devices import Precision, is_out_of_memory
+from raymeta.meta.episodes import Episode
+from raymeta.meta.inner import InnerLoop, SeededBatch, Weights, leaves
+from raymeta.protocol import Batch, Model, Task
+
+
+@dataclass(frozen=True)
+class LearnerSettings:
+    algorithm: str
+    inner_lr: float
+    inner_steps: int
+    recompute: bool | Literal["auto"] = "auto"
+    precision: Precision = "auto"
+
+
+@dataclass(frozen=True)
+class Validation:
+    score: float
+    loss: float
+
+
+class Learner:
+    def __init__(self, model: Model, settings: LearnerSettings, memory_bytes: int) -> None:
+        """`memory_bytes` is what an episode's graphs may take before it is recomputed."""
+        self.model, self.settings, self.memory_bytes = model, settings, memory_bytes
+        self.inner = InnerLoop(model, settings.inner_lr, settings.precision)
+        self.layout = BlockLayout(model)
+        self.weights = self.layout.flatten(model)
+        self.layout.attach(model, self.weights)
+
+    def add_gradient(self, task: Task, episode: Episode, sums: Blocks) -> float | None:
+        """Add an episode's gradient to `sums` and return its loss.
+
+        If either is not finite, nothing is added and the result is None.
+        """
+        self.model.train()
+        rng = np.random.default_rng(episode.key)
+        blocks = blocks_for([task.head])
+        start, batches, rows = self._narrowed(
+            self.model,
+            self.layout.views({block: self.weights[block] for block in blocks}),
+            task.sample(rng, episode.sizes),
+        )
+        seeded = [SeededBatch(batch, int(rng.integers(2**63))) for batch in batches]
+        loss, grads = self._differentiate(task, start, seeded)
+        norm = torch.nn.utils.get_total_norm(grads.values())
+        if not torch.isfinite(loss + norm):
+            return None
+        for name, total in self.layout.views({block: sums[block] for block in blocks}).items():
+            if name in rows:
+                total.index_add_(0, rows[name], grads[name])
+            else:
+                total.add_(grads[name])
+        return float(loss)
+
+    def validate(self, task: Task, episode: Episode) -> Validation:
+        """Adapt to the support rows without dropout, then score the query rows."""
+        support, query = self._moved(task.sample(np.random.default_rng(episode.key), episode.sizes))
+        model = self.model.for_new_task(support).eval()
+        inner = InnerLoop(model, self.settings.inner_lr, self.settings.precision)
+        weights = {name: value for name, value in model.named_parameters() if value.requires_grad}
+        start, (support, query), _ = self._narrowed(model, weights, [support, query])
+        steps = [SeededBatch(support, 0)] * self.settings.inner_steps
+        adapted = inner.adapt(start, steps, keep_graph=False)
+        with torch.no_grad():
+            outputs = inner.outputs(adapted, SeededBatch(query, 0))
+            loss = float(model.loss(outputs, query))
+        score = task.score(outputs, query) if np.isfinite(loss) else np.nan
+        return Validation(-loss if score is None else score, loss)
+
+    def _narrowed(
+        self, model: Model, weights: Weights, batches: Sequence[Batch]
+    ) -> tuple[Weights, Sequence[Batch], Mapping[str, Tensor]]:
+        batches, rows = model.narrow(self._moved(batches))
+        used = {name: weights[name].index_select(0, index) for name, index in rows.items()}
+        return leaves(weights | used), batches, rows
+
+    def _moved(self, batches: Sequence[Batch]) -> list[Batch]:
+        return tree_map_only(Tensor, lambda value: value.to(self.inner.device), list(batches))
+
+    def _differentiate(
+        self, task: Task, start: Weights, batches: list[SeededBatch]
+    ) -> tuple[Tensor, Weights]:
+        name, recompute = self.settings.algorithm, self.settings.recompute
+        fast, frugal = ALGORITHMS[name], RECOMPUTED.get(name)
+        if frugal is None or recompute is False:
+            attempts = [fast]
+        elif recompute is True or self._graph_bytes(start, batches) > self.memory_bytes:
+            attempts = [frugal]
+        else:
+            attempts = [fast, frugal]
+        for algorithm in attempts:
+            try:
+                return algorithm(self.inner, start, batches[:-1], batches[-1])
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+        raise RaymetaError(f"Task {task.name!r} ran out of memory. {MEMORY_REMEDY}")
+
+    def _graph_bytes(self, start: Weights, batches: list[SeededBatch]) -> int:
+        copy_bytes = sum(value.nbytes for value in start.values())
+        return sum(self.model.graph_bytes(rows.batch) + 2 * copy_bytes for rows in batches)
+
+
+MEMORY_REMEDY = "Lower inner.batch_size, max_length or workers, or set inner.recompute=true."

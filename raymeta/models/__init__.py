@@ -1,0 +1,1 @@
+"""Encoders and the models on top of them. Needs only torch and transformers."""

@@ -1,0 +1,152 @@
+"""Any Hugging Face encoder behind one call, run on the fastest layout that is right for it."""
+
+import inspect
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raymeta.batches import Tokens
+from raymeta.errors import RaymetaError, first_line
+from raymeta.models.kernels import use_fast_kernels
+from raymeta.models.packing import PACKED_ATTENTION, packed_length, plan_buckets
+
+log = logging.getLogger(__name__)
+
+# packed: one row, no padding. padded: from embeddings. plain: from ids, with the whole table.
+Layout = Literal["packed", "padded", "plain"]
+Pooling = Literal["mean", "cls"]
+
+# MPNet and DeBERTa accept a registered attention function and ignore it, so packing is opt-in.
+_PACKABLE = {"bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra"}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The last layer's states, one for each token, with the rows end to end."""
+
+    states: Tensor
+    offsets: np.ndarray
+
+    def pooled(self, pooling: Pooling) -> Tensor:
+        device, lengths = self.states.device, np.diff(self.offsets)
+        if pooling == "cls":
+            return self.states.index_select(0, torch.as_tensor(self.offsets[:-1], device=device))
+        owners = torch.as_tensor(np.repeat(np.arange(len(lengths)), lengths), device=device)
+        sums = self.states.new_zeros(len(lengths), self.states.shape[1])
+        return sums.index_add(0, owners, self.states) / torch.as_tensor(lengths).to(sums)[:, None]
+
+
+class Encoder(nn.Module):
+    """Takes over `transformer`: its attention and CPU kernels are switched in place."""
+
+    def __init__(self, transformer: Any) -> None:
+        super().__init__()
+        self.transformer = transformer
+        config = transformer.config
+        self.width: int = config.hidden_size
+        self.pad_id: int = getattr(config, "pad_token_id", None) or 0
+        self.has_segments = (
+            getattr(config, "type_vocab_size", 0) > 1
+            and "token_type_ids" in inspect.signature(transformer.forward).parameters
+        )
+        # RoBERTa and its kin count positions from just after the padding id.
+        positions = getattr(getattr(transformer, "embeddings", None), "position_embeddings", None)
+        reserved = getattr(positions, "padding_idx", None)
+        self.first_position: int = 0 if reserved is None else reserved + 1
+        self.longest_row: int = (
+            getattr(config, "max_position_embeddings", None) or 512
+        ) - self.first_position
+        use_fast_kernels(transformer)
+        self.layout = self._fastest_right_layout()
+        # A narrowed table has another token in the padding row. Masks already hide the padding.
+        if self.layout != "plain":
+            self._table.padding_idx = None
+
+    @property
+    def _table(self) -> nn.Embedding:
+        return self.transformer.get_input_embeddings()
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forward(self, tokens: Tokens) -> Encoded:
+        return Encoded(self._states(tokens, self.layout), tokens.offsets)
+
+    def narrow(self, batches: Sequence[Tokens]) -> tuple[Sequence[Tokens], Tensor | None]:
+        """The embedding rows that the batches use, and the batches with ids into those rows."""
+        if self.layout == "plain":
+            return batches, None
+        used = np.unique(np.concatenate([tokens.ids for tokens in batches]))
+        narrowed = [replace(tokens, ids=np.searchsorted(used, tokens.ids)) for tokens in batches]
+        return narrowed, self._tensor(used)
+
+    def table_name(self) -> str:
+        return next(name for name, value in self.named_parameters() if value is self._table.weight)
+
+    def _states(self, tokens: Tokens, layout: Layout) -> Tensor:
+        count, lengths = len(tokens.ids), tokens.lengths
+        positions = np.arange(count) - np.repeat(tokens.offsets[:-1], lengths)
+        if layout == "packed":
+            shape, slots = (1, packed_length(count)), np.arange(count)
+        else:
+            shape = (len(tokens), int(lengths.max()))
+            slots = np.repeat(np.arange(len(tokens)), lengths) * shape[1] + positions
+
+        def spread(values: np.ndarray | int, filler: int = 0) -> Tensor:
+            grid = np.full(shape, filler, dtype=np.int64)
+            grid.flat[slots] = values
+            return self._tensor(grid)
+
+        inputs: dict[str, Any] = {}
+        if layout == "plain":
+            inputs["input_ids"] = spread(tokens.ids, self.pad_id)
+        else:
+            inputs["inputs_embeds"] = self._table(spread(tokens.ids))
+        if layout == "packed":
+            inputs["position_ids"] = spread(positions + self.first_position)
+            inputs["buckets"] = plan_buckets(tokens.offsets, shape[1], self.device)
+        else:
+            inputs["attention_mask"] = spread(1)
+        if self.has_segments:
+            inputs["token_type_ids"] = spread(tokens.segments)
+        states = self.transformer(**inputs).last_hidden_state.flatten(0, 1)
+        return states.index_select(0, self._tensor(slots)).to(self.transformer.dtype)
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.int64, device=self.device)
+
+    @torch.no_grad()
+    def _fastest_right_layout(self) -> Layout:
+        """Try each layout on a few made-up rows, against the encoder's ordinary call."""
+        config = self.transformer.config
+        ids = np.random.default_rng(0).integers(5, min(config.vocab_size, 1000), size=21)
+        probe = Tokens(ids, np.arange(21) % 2, np.array([0, 7, 10, 21]))
+        self.eval()
+        self._use_attention("eager")
+        try:
+            expected = self._states(probe, "plain")
+        except Exception as error:
+            raise RaymetaError(
+                f"A {config.model_type!r} model does not work as a text encoder "
+                f"({first_line(error)}). Choose one such as google-bert/bert-base-uncased."
+            ) from error
+        packable = config.model_type in _PACKABLE and not getattr(config, "is_decoder", False)
+        layouts: list[Layout] = ["packed", "padded"] if packable else ["padded"]
+        for layout in layouts:
+            self._use_attention(PACKED_ATTENTION if layout == "packed" else "eager")
+            try:
+                if (self._states(probe, layout) - expected).norm() <= 1e-4 * expected.norm():
+                    return layout
+            except (TypeError, ValueError, RuntimeError) as error:
+                log.debug("The %s layout failed: %s", layout, error)
+        return "plain"
+
+    def _use_attention(self, implementation: str) -> None:
+        if self.transformer.config._attn_implementation != implementation:
+            self.transformer.set_attn_implementation(implementation)

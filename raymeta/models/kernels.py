@@ -1,0 +1,84 @@
+"""Faster CPU kernels for an encoder's linear and dropout layers, differentiable to any order."""
+
+import os
+import platform
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# oneDNN compiles about 1 MB of code for each new shape, and by default keeps 1,024 of them.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "192")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "192")
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+_SMALLEST_ONEDNN_WEIGHT = 128 * 128
+_DRAWS = 2**16
+
+
+class _Product(torch.autograd.Function):
+    """`left @ right.T + bias` in float32 by oneDNN.
+
+    torch's default, MKL, leaves AVX-512 unused on AMD processors and so takes twice as long.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(left, right)
+        if not right.T.is_contiguous():
+            right = right.contiguous()  # other strides fall to a very slow reference kernel
+        return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        left, right = ctx.saved_tensors
+        wants_left, wants_right, wants_bias = ctx.needs_input_grad
+        return (
+            _product_like(left, grad, right.T) if wants_left else None,
+            _product_like(right, grad.T, left.T) if wants_right else None,
+            grad.sum(0) if wants_bias else None,
+        )
+
+
+def _product_like(layout: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right.T`, laid out like `layout` so that adding gradients up stays contiguous."""
+    if layout.is_contiguous():
+        return _Product.apply(left, right, None)
+    return _Product.apply(right, left, None).T
+
+
+class FastLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if not input.is_cpu or input.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+            return super().forward(input)
+        rows = _Product.apply(input.reshape(-1, self.in_features), self.weight, self.bias)
+        return rows.view(*input.shape[:-1], self.out_features)
+
+
+def dropout(values: Tensor, rate: float) -> Tensor:
+    """Dropout that cuts four 16-bit draws from each random number, the slow part on a CPU."""
+    if not values.is_cpu or not 1 / _DRAWS <= rate <= 0.5:
+        return nn.functional.dropout(values, rate)
+    words = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    draws = words.view(torch.int16)[: values.numel()].view(values.shape)
+    dropped = round(rate * _DRAWS)
+    mask = draws.to(values.dtype).ge_(dropped - _DRAWS // 2)
+    return values * mask.mul_(_DRAWS / (_DRAWS - dropped))
+
+
+class FastDropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout(input, self.p) if self.training else input
+
+
+def use_fast_kernels(model: nn.Module) -> None:
+    """Switch kernels in place. Parameters, their names and their ties stay as they are."""
+    for module in model.modules():
+        if type(module) is nn.Dropout:
+            module.__class__ = FastDropout
+        elif (
+            type(module) is nn.Linear
+            and _HAS_ONEDNN
+            and module.weight.numel() >= _SMALLEST_ONEDNN_WEIGHT
+        ):
+            module.__class__ = FastLinear
