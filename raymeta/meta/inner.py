@@ -52,7 +52,9 @@ class InnerLoop:
         stepped = optimiser.step(self.loss(weights, rows), params=weights.values())
         return dict(zip(weights, stepped, strict=True))
 
-    def adapt(self, weights: Weights, support: Sequence[SeededBatch], *, keep_graph: bool) -> Weights:
+    def adapt(
+        self, weights: Weights, support: Sequence[SeededBatch], *, keep_graph: bool
+    ) -> Weights:
         for rows in support:
             weights = self.step(weights, rows, keep_graph=keep_graph)
         return weights

@@ -59,9 +59,7 @@ class OuterUpdate:
         """
         if not episodes:
             return 0.0
-        norms = [
-            torch.linalg.vector_norm(part) for flat in sums.values() for part in _slices(flat)
-        ]
+        norms = [torch.linalg.vector_norm(part) for flat in sums.values() for part in _slices(flat)]
         norm = float(torch.stack(norms).double().norm()) / episodes
         factor = min(1.0, self.schedule.clip_norm / (norm + 1e-6)) / episodes
         for block, flat in sums.items():

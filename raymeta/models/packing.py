@@ -74,7 +74,7 @@ def packed_attention(
     dropout: float = 0.0,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    """Takes [1, heads, tokens, width] and returns [1, tokens, heads, width], as transformers does."""
+    """From [1, heads, tokens, width] to [1, tokens, heads, width], as transformers expects."""
     _, heads, tokens, width = query.shape
     shapes = [(len(mask), mask.shape[-1], heads, width) for mask in buckets.masks]
 

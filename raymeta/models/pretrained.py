@@ -43,8 +43,9 @@ def load_pretrained(name: str) -> tuple[Encoder, Any]:
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except Exception as error:  # the Hub client, the config and the weights each raise their own
         raise RaymetaError(
-            f"Cannot load the encoder {name!r}: {first_line(error)} Give a folder or a Hugging Face "
-            "name such as sentence-transformers/all-MiniLM-L6-v2; its first use needs the network."
+            f"Cannot load the encoder {name!r}: {first_line(error)} Give a folder, or a Hugging "
+            "Face name such as sentence-transformers/all-MiniLM-L6-v2, whose first use needs the "
+            "network."
         ) from error
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise RaymetaError(f"The encoder {name!r} has no vocabulary. Save its tokenizer beside it.")

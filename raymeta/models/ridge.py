@@ -44,7 +44,9 @@ def fit_ridge(features: Tensor, targets: Tensor, prior: Tensor | None = None) ->
     penalties = _PENALTIES.to(features.device) * (spectrum.sum() / len(features)).clamp(min=1e-12)
     penalty = min(penalties, key=lambda value: float(left_out_errors(value).square().sum()))
     weight = weight + (projected.T * (singular / (spectrum + penalty))) @ right
-    return LinearFit(weight, target_mean - weight @ feature_mean, targets - left_out_errors(penalty))
+    return LinearFit(
+        weight, target_mean - weight @ feature_mean, targets - left_out_errors(penalty)
+    )
 
 
 def as_logits(fit: LinearFit, classes: Tensor) -> LinearFit:

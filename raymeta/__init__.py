@@ -1,0 +1,45 @@
+"""Distributed meta-learning on Ray, for language tasks with few labels."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from raymeta.errors import RaymetaError
+    from raymeta.protocol import Model, Task
+    from raymeta.runs.folder import Run
+    from raymeta.workflows.checking import check
+    from raymeta.workflows.modules import adapt_module, load_module, train_module
+    from raymeta.workflows.predictor import Predictor, load
+    from raymeta.workflows.training import train
+
+__all__ = [
+    "Model",
+    "Predictor",
+    "RaymetaError",
+    "Run",
+    "Task",
+    "adapt_module",
+    "check",
+    "load",
+    "load_module",
+    "train",
+    "train_module",
+]
+
+# Imported on first use: `--help` should not wait for torch, nor `meta` need pandas or Ray.
+_HOMES = {
+    "errors": ["RaymetaError"],
+    "protocol": ["Model", "Task"],
+    "runs.folder": ["Run"],
+    "workflows.checking": ["check"],
+    "workflows.modules": ["adapt_module", "load_module", "train_module"],
+    "workflows.predictor": ["Predictor", "load"],
+    "workflows.training": ["train"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"raymeta.{module}"), name)
+    raise AttributeError(f"module 'raymeta' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from raymeta.cli import main
+
+main()

@@ -1,0 +1,184 @@
+"""The command line. Results go to standard output, progress and errors to standard error."""
+
+import functools
+import inspect
+import json
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import raymeta
+from raymeta.errors import Interrupted, RaymetaError
+from raymeta.files import require_vacant
+
+log = logging.getLogger("raymeta")
+app = typer.Typer(
+    help="Meta-learning on Ray, for language tasks with few labels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A run or model folder.")]
+DataArgument = Annotated[
+    str, typer.Argument(metavar="DATA", help="A file, a corpus name or a Hub data set.")
+]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as inner.lr=1e-3.")
+]
+DataDir = Annotated[Path | None, typer.Option(help="Where corpora are; default RAYMETA_DATA.")]
+HeadOption = Annotated[str | None, typer.Option(help="Which head of a meta-trained model.")]
+
+_READING_FLAGS = {
+    "text": "The text column; default 'text'.",
+    "text_pair": "The column with the second text of a pair.",
+    "label": "The label column; default 'label'.",
+    "kind": "Read the labels as 'classes' or as 'scores'.",
+    "split": "The split of a corpus or data set.",
+    "rows": "Use this many rows, drawn with the classes in proportion.",
+    "columns": "Names for a file without a header row, such as label,text.",
+    "delimiter": "The character between cells, or 'tab'.",
+    "decimal": "The decimal sign of scores: '.' or ','.",
+    "encoding": "For text that is not UTF-8, UTF-16 or Windows-1252.",
+    "sheet": "The sheet of an xlsx workbook.",
+}
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags that say how to read DATA, passed to it as `**reading`."""
+
+    @functools.wraps(command)
+    def with_flags(**arguments: Any) -> None:
+        command(**{name: value for name, value in arguments.items() if value is not None})
+
+    *own, _ = inspect.signature(command).parameters.values()
+    flags = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[
+                str | None, typer.Option(help=text, rich_help_panel="Reading DATA")
+            ],
+        )
+        for name, text in _READING_FLAGS.items()
+    ]
+    with_flags.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {flag.name: flag.annotation for flag in [*own, *flags]}
+    return with_flags
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or 'quickstart'.")],
+    output: Annotated[Path, typer.Option(help="A new folder for the run.")],
+    overrides: Overrides = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the run there.")] = False,
+    data_dir: DataDir = None,
+) -> None:
+    """Meta-train an encoder over the tasks of a recipe."""
+    try:
+        raymeta.train(recipe, overrides or (), output=output, resume=resume, data_dir=data_dir)
+    except Interrupted as stop:
+        log.warning("%s", stop)
+        raise typer.Exit(128 + stop.signal_number) from None
+    print(output)
+
+
+@app.command()
+@reads_data
+def adapt(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A run or model folder, or an encoder.")
+    ],
+    data: DataArgument,
+    output: Annotated[Path, typer.Option(help="A new folder for the model.")],
+    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = 0,
+    data_dir: DataDir = None,
+    **reading: Any,
+) -> None:
+    """Make a model for your labels."""
+    require_vacant(output)
+    raymeta.load(model).adapt(data, seed=seed, data_dir=data_dir, **reading).save(output)
+    print(output)
+
+
+@app.command()
+@reads_data
+def predict(
+    model: ModelArgument,
+    data: DataArgument,
+    output: Annotated[
+        Path | None, typer.Option(help="A .csv, .tsv, .jsonl, .parquet or .xlsx file.")
+    ] = None,
+    head: HeadOption = None,
+    data_dir: DataDir = None,
+    **reading: Any,
+) -> None:
+    """Add a prediction and class probabilities to each row. Prints CSV by default."""
+    from raymeta.data.writing import write_csv, writer_for
+
+    if output and output.exists() and Path(data).exists() and output.samefile(data):
+        raise RaymetaError(f"--output {output} is the input file. Choose another.")
+    write = writer_for(output) if output else functools.partial(write_csv, file=sys.stdout)
+    write(raymeta.load(model).predict_chunks(data, head=head, data_dir=data_dir, **reading))
+
+
+@app.command()
+@reads_data
+def evaluate(
+    model: ModelArgument,
+    data: DataArgument,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    head: HeadOption = None,
+    data_dir: DataDir = None,
+    **reading: Any,
+) -> None:
+    """Score a model on labelled rows, and count those that it was trained on."""
+    scores = raymeta.load(model).evaluate(data, head=head, data_dir=data_dir, **reading)
+    if as_json:
+        print(json.dumps(scores))
+        return
+    unseen = scores.pop("unseen", None)
+    if unseen:
+        print(f"{'':<10}{'all rows':>12}{'unseen rows':>14}")
+    for name, value in scores.items():
+        beside = f"{_figure(unseen.get(name)):>14}" if unseen else ""
+        print(f"{name:<10}{_figure(value):>12}{beside}")
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
+
+
+@app.command()
+@reads_data
+def check(
+    target: Annotated[str, typer.Argument(metavar="RECIPE|DATA")],
+    overrides: Overrides = None,
+    data_dir: DataDir = None,
+    **reading: Any,
+) -> None:
+    """Describe data or a recipe's tasks, with the memory and time to expect. Starts no Ray."""
+    print(raymeta.check(target, overrides or (), data_dir=data_dir, **reading))
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up each time, so that lines go above a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    log.handlers, log.propagate = [_StandardError()], False
+    log.setLevel(logging.INFO)
+    try:
+        app()
+    except (RaymetaError, OSError) as error:
+        log.error("Error: %s", error)
+        sys.exit(1)

@@ -1,0 +1,77 @@
+"""The actor: it owns tasks, runs their episodes and sums its own gradients."""
+
+import ctypes
+import platform
+from collections.abc import Sequence
+
+import numpy as np
+import ray
+import torch
+
+from raymeta.cluster.connection import Placement, graph_budget_bytes
+from raymeta.meta.blocks import blocks_for
+from raymeta.meta.episodes import Episode
+from raymeta.meta.learner import Learner, LearnerSettings, Validation
+from raymeta.protocol import Model, Task
+
+# Arrays cross the object store without being copied or pickled; tensors do not.
+Arrays = dict[str, np.ndarray]
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each large tensor to the system, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_threshold, 2**30)
+
+
+class Worker:
+    def setup(
+        self,
+        model: Model,
+        tasks: Sequence["ray.ObjectRef[Task]"],
+        settings: LearnerSettings,
+        placement: Placement,
+    ) -> None:
+        """Not the constructor: Ray cannot restart an actor with large constructor arguments."""
+        torch.set_num_threads(placement.threads)
+        keep_freed_memory()
+        model = model.to("cuda" if placement.gpus else "cpu")
+        self.learner = Learner(model, settings, graph_budget_bytes(placement))
+        self.task_refs = tasks
+        self.tasks: dict[int, Task] = {}
+
+    def gradients(
+        self, weights: Arrays, episodes: Sequence[Episode]
+    ) -> tuple[list[float | None], Arrays]:
+        """Each episode's loss, and the sum of the gradients of those that were finite."""
+        self._load(weights)
+        tasks = [self._task(episode) for episode in episodes]
+        learner = self.learner
+        sums = learner.layout.zeros(blocks_for(task.head for task in tasks), learner.inner.device)
+        losses = [
+            learner.add_gradient(task, episode, sums)
+            for task, episode in zip(tasks, episodes, strict=True)
+        ]
+        heads = [task.head for task, loss in zip(tasks, losses, strict=True) if loss is not None]
+        return losses, {block: sums[block].cpu().numpy() for block in blocks_for(heads)}
+
+    def validate(self, weights: Arrays, episodes: Sequence[Episode]) -> list[Validation]:
+        self._load(weights)
+        return [self.learner.validate(self._task(episode), episode) for episode in episodes]
+
+    def _load(self, weights: Arrays) -> None:
+        for block, values in weights.items():
+            self.learner.weights[block].copy_(borrowed(values))
+
+    def _task(self, episode: Episode) -> Task:
+        if episode.task not in self.tasks:
+            self.tasks[episode.task] = ray.get(self.task_refs[episode.task])
+        return self.tasks[episode.task]
+
+
+def borrowed(values: np.ndarray) -> torch.Tensor:
+    """A tensor on the object store's read-only memory. Read it only."""
+    return torch.from_dlpack(values)

@@ -1,0 +1,1 @@
+"""Files and corpora become rows, rows become tokens, and tokens become tasks."""

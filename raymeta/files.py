@@ -1,0 +1,40 @@
+"""Write files and folders so that a reader sees them whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from raymeta.errors import RaymetaError
+
+PARTIAL = ".partial-"
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """A path to write a file or folder at. It becomes `target` if the block succeeds."""
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f"{PARTIAL}{secrets.token_hex(4)}-{target.name}")
+    try:
+        yield draft
+        for path in filter(Path.is_file, [draft, *draft.rglob("*")]):
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        remove(draft)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def require_vacant(folder: Path, remedy: str = "Choose another --output.") -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise RaymetaError(f"{folder} already holds something, and is never overwritten. {remedy}")

@@ -1,0 +1,65 @@
+"""Ordinary fine-tuning of a whole model on one task's rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from raymeta.batches import TextBatch
+from raymeta.errors import DivergedError
+from raymeta.meta.devices import autocast, seeded
+from raymeta.meta.update import Schedule
+from raymeta.models.text import TextModel
+
+_FEWEST_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Finetuning:
+    schedule: Schedule
+    batch_size: int
+
+    @classmethod
+    def suited_to(cls, rows: int, width: int) -> "Finetuning | None":
+        """None where the rows are too few to move the encoder for the better."""
+        if rows < _FEWEST_ROWS:
+            return None
+        batch_size = 16 if rows < 2000 else 32
+        epochs = 8 if rows < 1000 else 4 if rows < 20_000 else 2
+        # Wider encoders want smaller steps: 5e-5 for BERT-Base.
+        lr = 5e-5 * 768 / width
+        steps = epochs * -(-rows // batch_size)
+        return cls(Schedule(lr, steps, warmup=0.1, clip_norm=1.0), batch_size)
+
+
+def finetune(
+    model: TextModel,
+    rows: TextBatch,
+    settings: Finetuning,
+    seed: int,
+    on_step: Callable[[int, float], None],
+) -> None:
+    schedule, device = settings.schedule, model.encoder.device
+    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.01, fused=True)
+    rng = np.random.default_rng(seed)
+    batches: list[np.ndarray] = []
+    model.train()
+    with seeded(device, seed):
+        for step in range(1, schedule.steps + 1):
+            if not batches:
+                count = -(-len(rows) // settings.batch_size)
+                batches = np.array_split(rng.permutation(len(rows)), count)
+            batch = rows.take(batches.pop())
+            with autocast(device, "auto"):
+                loss = model.loss(model(batch), batch)
+            loss.backward()
+            if not torch.nn.utils.clip_grad_norm_(
+                model.parameters(), schedule.clip_norm
+            ).isfinite():
+                raise DivergedError(f"Fine-tuning gave NaN at step {step}. Try another encoder.")
+            optimiser.param_groups[0]["lr"] = schedule.rate(step)
+            optimiser.step()
+            optimiser.zero_grad()
+            on_step(step, loss.item())
+    model.eval()

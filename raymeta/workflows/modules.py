@@ -1,0 +1,86 @@
+"""Meta-train, reopen and adapt a user's own module."""
+
+import copy
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import safetensors.torch
+import torch
+
+from raymeta.errors import RaymetaError, first_line
+from raymeta.meta.inner import InnerLoop, SeededBatch, leaves
+from raymeta.models.saving import FORMAT_VERSION, MANIFEST
+from raymeta.protocol import Batch, Model, Task
+from raymeta.runs.folder import Run
+from raymeta.settings.recipe import Training
+from raymeta.workflows.locating import model_folder
+from raymeta.workflows.planning import make_plan
+from raymeta.workflows.running import carry_out
+
+M = TypeVar("M", bound=Model)
+
+
+def train_module(
+    model: Model,
+    tasks: Sequence[Task],
+    settings: Mapping[str, Any] | None = None,
+    *,
+    validation: Sequence[Task] = (),
+    output: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+) -> Run:
+    """Meta-train a copy of `model`. `settings` has a recipe's keys, less those about text."""
+    checked = Training.checked(settings or {}, "The settings")
+    _check_fit(model, tasks)
+    model, run = copy.deepcopy(model).cpu(), Run.at(output)
+
+    def save(folder: Path) -> None:
+        weights = {name: value.clone() for name, value in model.state_dict().items()}
+        safetensors.torch.save_file(weights, folder / "weights.safetensors")
+        manifest = {"format_version": FORMAT_VERSION, "model": "module"}
+        (folder / MANIFEST).write_text(json.dumps(manifest))
+
+    records = {"training_rows": {task.name: {"rows": task.size} for task in tasks}}
+    carry_out(run, checked, model, make_plan(checked, tasks, validation), records, save, resume)
+    return run
+
+
+def load_module(path: str | os.PathLike[str], model: M) -> M:
+    """A copy of `model` with the weights that `train_module` saved."""
+    model = copy.deepcopy(model)
+    try:
+        weights = (model_folder(path) or Path(path)) / "weights.safetensors"
+        model.load_state_dict(safetensors.torch.load_file(weights))
+    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+        raise RaymetaError(f"{path} has no weights for this module: {first_line(error)}") from error
+    return model
+
+
+def adapt_module(model: M, support: Sequence[Batch], lr: float) -> M:
+    """A copy of `model` after the inner loop: one SGD step for each batch, without dropout."""
+    model = copy.deepcopy(model).eval()
+    start = leaves({name: p for name, p in model.named_parameters() if p.requires_grad})
+    steps = [SeededBatch(batch, seed) for seed, batch in enumerate(support)]
+    adapted = InnerLoop(model, lr).adapt(start, steps, keep_graph=False)
+    with torch.no_grad():
+        for name, value in adapted.items():
+            model.get_parameter(name).copy_(value)
+    return model
+
+
+def _check_fit(model: Model, tasks: Sequence[Task]) -> None:
+    if not isinstance(model, Model) or not tasks or not all(isinstance(t, Task) for t in tasks):
+        raise RaymetaError("Give a subclass of raymeta.Model, and at least one raymeta.Task.")
+    if len({task.name for task in tasks}) < len(tasks):
+        raise RaymetaError("Two tasks have the same name. Give each its own.")
+    if unknown := {task.head for task in tasks} - {None, *model.task_heads()}:
+        raise RaymetaError(f"A task names the head {unknown.pop()!r}, which task_heads() lacks.")
+    for name, module in model.named_modules():
+        if getattr(module, "track_running_stats", False):
+            raise RaymetaError(
+                f"Layer {name} keeps running statistics, which would differ between actors. "
+                "Build it with track_running_stats=False."
+            )

@@ -1,0 +1,202 @@
+"""`adapt`, `predict` and `evaluate`. None of them starts Ray."""
+
+import copy
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from raymeta.batches import Head, Label, TextBatch, Tokens
+from raymeta.data.cells import distinct_names
+from raymeta.data.corpora import DataDir
+from raymeta.data.inputs import Chunk, Input, open_input
+from raymeta.data.rows import Rows, head_for, read_rows
+from raymeta.data.tasks import report_cut
+from raymeta.data.tokens import tokenise
+from raymeta.errors import RaymetaError, listing, suggestion
+from raymeta.files import require_vacant, staged
+from raymeta.meta.devices import default_device
+from raymeta.meta.finetune import Finetuning, finetune
+from raymeta.metrics import decode, measure
+from raymeta.models.saving import TextBundle, save_bundle
+from raymeta.progress import progress
+from raymeta.settings.source import Reading
+from raymeta.workflows.locating import open_bundle
+
+log = logging.getLogger(__name__)
+_MOST_ROWS_FOR_HEAD = 2000  # fine-tuning goes on from the head, with all the rows
+
+
+def load(model: str | os.PathLike[str]) -> "Predictor":
+    """Open a run folder, a model folder or a Hugging Face encoder."""
+    bundle = open_bundle(model)
+    bundle.model.to(default_device())
+    return Predictor(bundle)
+
+
+class Predictor:
+    """`data` is a file, a corpus or data set's name, a frame or a `datasets.Dataset`.
+
+    `reading` takes the command line's flags as keywords, such as `text="body"`.
+    """
+
+    def __init__(self, bundle: TextBundle) -> None:
+        self.bundle = bundle
+
+    def adapt(
+        self, data: Any, *, seed: int = 0, data_dir: DataDir = None, **reading: Any
+    ) -> "Predictor":
+        """A new model for the labels in `data`. This one stays as it is."""
+        rows = read_rows(_open(data, reading, data_dir), seed=seed)
+        log.info("%s: %s", rows.source.title, rows.summary())
+        corpus = rows.source.corpus
+        head = head_for("adapted", [rows], corpus.head_dropout if corpus else 0.1)
+        batch = TextBatch(self._tokens(rows), rows.targets_for(head), head)
+        some = np.random.default_rng(seed).permutation(len(batch))[:_MOST_ROWS_FOR_HEAD]
+        model = self.bundle.model.for_new_task(batch.take(np.sort(some)))
+        if finetuning := Finetuning.suited_to(len(batch), model.encoder.width):
+            model = copy.deepcopy(model)
+            with progress("Fine-tuning", finetuning.schedule.steps) as advance:
+                finetune(model, batch, finetuning, seed, advance)
+        entry = {
+            "stage": "adapt",
+            "fine_tuned": bool(finetuning),
+            "seed": seed,
+            **rows.provenance(),
+        }
+        seen, history = np.union1d(self.bundle.seen, rows.hashes), [*self.bundle.history, entry]
+        return Predictor(replace(self.bundle, model=model, seen=seen, history=history))
+
+    def predict(self, data: Any, **options: Any) -> list[Label | None]:
+        """A label or score for each row; None for a row without text.
+
+        Also takes a list of texts, or of pairs of texts.
+        """
+        frames = self.predict_chunks(data, **options)
+        return [value for frame in frames for value in frame["prediction"].tolist()]
+
+    def predict_table(self, data: Any, **options: Any) -> pd.DataFrame:
+        """The input's columns, `prediction`, and each class's probability as `p_<class>`."""
+        table = pd.concat(self.predict_chunks(data, **options), ignore_index=True).infer_objects()
+        return table.set_axis(data.index) if isinstance(data, pd.DataFrame | pd.Series) else table
+
+    def predict_chunks(
+        self, data: Any, *, head: str | None = None, data_dir: DataDir = None, **reading: Any
+    ) -> Iterator[pd.DataFrame]:
+        """`predict_table` a few thousand rows at a time, for inputs larger than memory."""
+        source = _open(_texts_as_table(data), reading, data_dir, scoring=True)
+        if source.reading.rows:
+            raise RaymetaError("predict gives a row for every input row, so it takes no --rows.")
+        chosen, cut = self._head(head, source), 0
+        for chunk in source.chunks(labelled=False):
+            frame, chunk_cut = self._predicted(chunk, chosen, source.title)
+            cut += chunk_cut
+            yield frame
+        report_cut(source.title, cut, self.bundle.max_length)
+
+    def evaluate(
+        self, data: Any, *, head: str | None = None, data_dir: DataDir = None, **reading: Any
+    ) -> dict[str, Any]:
+        """Scores, with `seen_rows`. If there are any, `unseen` has the scores without them."""
+        source = _open(data, reading, data_dir, scoring=True)
+        chosen = self._head(head, source)
+        rows = read_rows(source, "classes" if chosen.labels else "scores")
+        log.info("%s: %s", source.title, rows.summary())
+        _require_same_shape(chosen, rows.pairs is not None, source.title)
+        gold = rows.targets_for(chosen)
+        predicted = decode(self.bundle.model.logits(self._tokens(rows), chosen), chosen)
+        unseen = ~np.isin(rows.hashes, self.bundle.seen)
+        result: dict[str, Any] = {"rows": len(rows), "seen_rows": int((~unseen).sum())}
+        result |= measure(gold, predicted, chosen)
+        if result["seen_rows"]:
+            log.warning("The model was trained on %d of these rows.", result["seen_rows"])
+            scores = measure(gold[unseen], predicted[unseen], chosen) if unseen.any() else {}
+            result["unseen"] = {"rows": int(unseen.sum()), **scores}
+        return result
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        path = Path(folder).expanduser()
+        require_vacant(path)
+        with staged(path) as draft:
+            draft.mkdir()
+            save_bundle(self.bundle, draft)
+
+    def _tokens(self, rows: Rows) -> Tokens:
+        bundle = self.bundle
+        tokens, cut = tokenise(bundle.tokenizer, rows.texts, rows.pairs, bundle.max_length)
+        report_cut(rows.source.title, int(cut.sum()), bundle.max_length)
+        return tokens
+
+    def _head(self, name: str | None, source: Input) -> Head:
+        heads = {head.name: head for head in self.bundle.model.specs}
+        if not heads:
+            raise RaymetaError("This encoder has no labels yet. Adapt it to labelled rows first.")
+        if name and name not in heads:
+            raise RaymetaError(f"The model has no head {name!r}. {suggestion(name, heads)}")
+        own = (source.corpus and source.corpus.head) or source.title
+        if name or own in heads or len(heads) == 1:
+            return heads.get(name or own) or next(iter(heads.values()))
+        raise RaymetaError(
+            f"The model has the heads {listing(heads)}. Choose one with --head, or adapt it to "
+            "your own labels first."
+        )
+
+    def _predicted(self, chunk: Chunk, head: Head, title: str) -> tuple[pd.DataFrame, int]:
+        texts, pairs = chunk.texts("text", title) or [], chunk.texts("text_pair", title)
+        _require_same_shape(head, pairs is not None, title)
+        filled = np.flatnonzero([bool(text) for text in texts])
+        logits, cut = np.full((len(texts), head.width), np.nan), 0
+        if filled.size:
+            bundle = self.bundle
+            tokens, was_cut = tokenise(bundle.tokenizer, texts, pairs, bundle.max_length)
+            logits[filled], cut = bundle.model.logits(tokens.take(filled), head), int(was_cut.sum())
+        values = decode(logits, head).tolist()
+        predictions = [
+            None if not text else head.labels[value] if head.labels else value
+            for text, value in zip(texts, values, strict=True)
+        ]
+        added = {"prediction": pd.Series(predictions, dtype=object)}
+        for label, column in zip(
+            head.labels or (), torch.tensor(logits).softmax(1).T, strict=False
+        ):
+            added[f"p_{label}"] = pd.Series(column.numpy())
+        # An earlier run's columns are kept too, under another name.
+        names = distinct_names([*added, *chunk.frame.columns])[len(added) :]
+        kept = chunk.frame.set_axis(names, axis=1).reset_index(drop=True)
+        return pd.concat([kept, pd.DataFrame(added)], axis=1), cut
+
+
+def _open(data: Any, reading: dict[str, Any], data_dir: DataDir, scoring: bool = False) -> Input:
+    return open_input(data, Reading.checked(reading, "Options"), data_dir, scoring=scoring)
+
+
+def _texts_as_table(data: Any) -> Any:
+    if not isinstance(data, list | tuple | pd.Series | np.ndarray) and not _is_column(data):
+        return data
+    items = list(data)
+    if items and isinstance(items[0], dict):
+        return items
+    if items and isinstance(items[0], list | tuple | np.ndarray):
+        if any(len(item) != 2 for item in items):
+            raise RaymetaError("Give a list of texts, or a list of pairs of two texts.")
+        return pd.DataFrame(items, columns=["text", "text_pair"], dtype=object)
+    return pd.DataFrame({"text": items}, dtype=object)
+
+
+def _is_column(data: Any) -> bool:
+    return isinstance(data, Iterator) or type(data).__name__ == "Column"  # of a datasets.Dataset
+
+
+def _require_same_shape(head: Head, has_pairs: bool, title: str) -> None:
+    if head.pairs and not has_pairs:
+        raise RaymetaError(
+            f"The model reads pairs of texts. Name the second column of {title} with --text-pair."
+        )
+    if has_pairs and not head.pairs:
+        raise RaymetaError(f"The model reads single texts, but {title} has pairs.")
