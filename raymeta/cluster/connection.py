@@ -1,19 +1,17 @@
-"""Join a Ray cluster or start a private one, and decide what each actor gets."""
+"""Join a Ray cluster, or start a private one that stays on this machine."""
 
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from unittest import mock
 
 import ray
 import torch
-from ray._common.utils import get_system_memory
 from ray._private import ray_constants
 from ray._private.node import Node
-from ray._private.utils import get_num_cpus
 
+from raymeta.cluster.placement import Placement, local_placement, place
 from raymeta.errors import RaymetaError, first_line
 from raymeta.settings.recipe import Training
 
@@ -21,49 +19,6 @@ _PRIVATE_RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
     "RAY_USAGE_STATS_ENABLED": "0",
 }
-
-
-@dataclass(frozen=True)
-class Placement:
-    workers: int
-    threads: int
-    cpus: float  # reserved from Ray; below `threads` when workers outnumber cores
-    gpus: float
-    workers_per_node: int
-
-
-def place(settings: Training, node_cpus: list[float], gpus: float) -> Placement:
-    each = settings.gpus_per_worker
-    each = min(1.0, gpus) if each == "auto" else each
-    if each > gpus:
-        raise RaymetaError(
-            f"gpus_per_worker is {each:g}, but there is no CUDA GPU. Set it to auto or 0."
-        )
-    cores = sum(node_cpus)
-    capacity = int(gpus * int(1 / each) if each else cores)
-    wanted = max(1, capacity) if settings.workers == "auto" else settings.workers
-    workers = min(wanted, settings.outer.tasks_per_step)  # more would have nothing to do
-    if each and workers > capacity:
-        raise RaymetaError(
-            f"{workers} workers with {each:g} GPU each do not fit on {gpus:g} GPUs. "
-            "Lower workers, or share the cards with a smaller gpus_per_worker."
-        )
-    per_node = -(-workers // len(node_cpus))
-    share = min(node_cpus) / per_node
-    cpus = int(share) or int(share * 1000) / 1000
-    return Placement(workers, max(1, int(share)), cpus, each, per_node)
-
-
-def local_placement(settings: Training) -> Placement:
-    # torch counts only CUDA cards; Ray would also count Apple's GPU.
-    return place(settings, [get_num_cpus()], torch.cuda.device_count())
-
-
-def graph_budget_bytes(placement: Placement) -> int:
-    """What one actor on this node may spend on an episode's graphs."""
-    if placement.gpus:
-        return int(0.6 * placement.gpus * torch.cuda.get_device_properties(0).total_memory)
-    return int(0.4 * get_system_memory() / placement.workers_per_node)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
 from raymeta.cluster.assignment import assign
-from raymeta.cluster.connection import Placement
+from raymeta.cluster.placement import Placement
 from raymeta.cluster.worker import Worker, borrowed
 from raymeta.errors import RaymetaError, listing
 from raymeta.meta.blocks import Blocks, blocks_for

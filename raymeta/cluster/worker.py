@@ -8,7 +8,7 @@ import numpy as np
 import ray
 import torch
 
-from raymeta.cluster.connection import Placement, graph_budget_bytes
+from raymeta.cluster.placement import Placement, graph_budget_bytes
 from raymeta.meta.blocks import blocks_for
 from raymeta.meta.episodes import Episode
 from raymeta.meta.learner import Learner, LearnerSettings, Validation

@@ -9,7 +9,7 @@ import pandas as pd
 
 from raymeta.batches import Head
 from raymeta.data.corpora import DataDir, available_splits
-from raymeta.data.inputs import open_source
+from raymeta.data.inputs import Input, open_source
 from raymeta.data.labels import label_key
 from raymeta.data.leaks import row_hashes
 from raymeta.data.rows import Rows, head_for, read_rows
@@ -100,16 +100,27 @@ def _validation_groups(source: Source, groups: list[str]) -> set[str]:
 
 
 def _excluded(source: Source, data_dir: DataDir) -> list[np.ndarray]:
-    """Labels are not needed here, and a corpus without a `split` means all its splits."""
-    whole = source.corpus and not source.split
-    splits = available_splits(str(source.corpus), data_dir) if whole else [source.split]
-    return [
-        row_hashes(chunk.texts("text", source.title) or [], chunk.texts("text_pair", source.title))
-        for split in splits
-        for chunk in open_source(source.model_copy(update={"split": split}), data_dir).chunks(
-            labelled=False
-        )
-    ]
+    """A corpus without a `split` means all its splits."""
+    if source.corpus and not source.split:
+        splits = available_splits(source.corpus, data_dir)
+        return [split_hashes(source.corpus, split, data_dir) for split in splits]
+    return [_hashes(open_source(source, data_dir))]
+
+
+def split_hashes(corpus: str, split: str, data_dir: DataDir) -> np.ndarray:
+    return _hashes(open_source(Source(corpus=corpus, split=split), data_dir))
+
+
+def _hashes(source: Input) -> np.ndarray:
+    """Of every row, labelled or not."""
+    return np.concatenate(
+        [
+            row_hashes(
+                chunk.texts("text", source.title) or [], chunk.texts("text_pair", source.title)
+            )
+            for chunk in source.chunks(labelled=False)
+        ]
+    )
 
 
 def _without(part: Part, leaked: np.ndarray) -> Part:

@@ -10,12 +10,14 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from raymeta.errors import RaymetaError
-from raymeta.meta.algorithms import ALGORITHMS, RECOMPUTED
+from raymeta.meta.algorithms import ALGORITHMS, RECOMPUTED, Algorithm, maml, maml_recomputed
 from raymeta.meta.blocks import BlockLayout, Blocks, blocks_for
 from raymeta.meta.devices import Precision, is_out_of_memory
 from raymeta.meta.episodes import Episode
 from raymeta.meta.inner import InnerLoop, SeededBatch, Weights, leaves
 from raymeta.protocol import Batch, Model, Task
+
+MEMORY_REMEDY = "Lower inner.batch_size, max_length or workers, or set inner.recompute=true."
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,14 @@ class Learner:
         score = task.score(outputs, query) if np.isfinite(loss) else np.nan
         return Validation(-loss if score is None else score, loss)
 
+    def episode_bytes(self, batches: Sequence[Batch]) -> int:
+        """An estimate of the memory that an episode's graphs take."""
+        graphs = [self.model.graph_bytes(batch) for batch in batches]
+        algorithm = self._attempts(batches)[0]
+        if algorithm is maml:
+            return sum(graphs)
+        return 2 * max(graphs) if algorithm is maml_recomputed else max(graphs) // 2
+
     def _narrowed(
         self, model: Model, weights: Weights, batches: Sequence[Batch]
     ) -> tuple[Weights, Sequence[Batch], Mapping[str, Tensor]]:
@@ -95,15 +105,7 @@ class Learner:
     def _differentiate(
         self, task: Task, start: Weights, batches: list[SeededBatch]
     ) -> tuple[Tensor, Weights]:
-        name, recompute = self.settings.algorithm, self.settings.recompute
-        fast, frugal = ALGORITHMS[name], RECOMPUTED.get(name)
-        if frugal is None or recompute is False:
-            attempts = [fast]
-        elif recompute is True or self._graph_bytes(start, batches) > self.memory_bytes:
-            attempts = [frugal]
-        else:
-            attempts = [fast, frugal]
-        for algorithm in attempts:
+        for algorithm in self._attempts([rows.batch for rows in batches]):
             try:
                 return algorithm(self.inner, start, batches[:-1], batches[-1])
             except (MemoryError, RuntimeError) as error:
@@ -111,9 +113,12 @@ class Learner:
                     raise
         raise RaymetaError(f"Task {task.name!r} ran out of memory. {MEMORY_REMEDY}")
 
-    def _graph_bytes(self, start: Weights, batches: list[SeededBatch]) -> int:
-        copy_bytes = sum(value.nbytes for value in start.values())
-        return sum(self.model.graph_bytes(rows.batch) + 2 * copy_bytes for rows in batches)
-
-
-MEMORY_REMEDY = "Lower inner.batch_size, max_length or workers, or set inner.recompute=true."
+    def _attempts(self, batches: Sequence[Batch]) -> list[Algorithm]:
+        """The algorithm, and what to try next should it run out of memory."""
+        name, recompute = self.settings.algorithm, self.settings.recompute
+        fast, frugal = ALGORITHMS[name], RECOMPUTED.get(name)
+        if frugal is None or recompute is False:
+            return [fast]
+        if recompute is True or sum(map(self.model.graph_bytes, batches)) > self.memory_bytes:
+            return [frugal]
+        return [fast, frugal]

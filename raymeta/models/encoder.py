@@ -80,7 +80,7 @@ class Encoder(nn.Module):
 
     def narrow(self, batches: Sequence[Tokens]) -> tuple[Sequence[Tokens], Tensor | None]:
         """The embedding rows that the batches use, and the batches with ids into those rows."""
-        if self.layout == "plain":
+        if self.layout == "plain" or not self._table.weight.requires_grad:
             return batches, None
         used = np.unique(np.concatenate([tokens.ids for tokens in batches]))
         narrowed = [replace(tokens, ids=np.searchsorted(used, tokens.ids)) for tokens in batches]

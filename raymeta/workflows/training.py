@@ -18,7 +18,7 @@ def train(
     resume: bool = False,
     data_dir: DataDir = None,
 ) -> Run:
-    """Meta-train. `recipe` is a YAML file, a bundled name or a mapping; overrides are `key=value`."""
+    """`recipe` is a YAML file, a bundled name or a mapping. Overrides are `key=value`."""
     settings = load_recipe(recipe, overrides)
     run = Run.at(output)
     run.check_output(resume)
