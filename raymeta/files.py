@@ -17,13 +17,18 @@ def staged(target: Path) -> Iterator[Path]:
     """A path to write a file or folder at. It becomes `target` if the block succeeds."""
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f"{PARTIAL}{secrets.token_hex(4)}-{target.name}")
+    # A folder that exists may be a mounted volume or the working folder, so it is filled instead.
+    filling = target.is_dir()
+    draft = (
+        target if filling else target.parent
+    ) / f"{PARTIAL}{secrets.token_hex(4)}-{target.name}"
     try:
         yield draft
         for path in filter(Path.is_file, [draft, *draft.rglob("*")]):
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
-        draft.replace(target)
+        for path in list(draft.iterdir()) if filling else [draft]:
+            path.replace(target / path.name if filling else target)
     finally:
         remove(draft)
 

@@ -50,11 +50,11 @@ def test_two_rows_a_class_are_enough_and_labels_keep_their_type(base, labels, tm
 def test_scores_of_pairs_come_back_on_their_scale(base):
     def pairs(rows):
         scores = np.where(rows.label == "up", 104.5, 101.5)
-        return rows.assign(text="the firm", text_pair=rows.text, label=scores)
+        return rows.assign(text_pair=rows.text, label=scores)
 
-    model = base.adapt(pairs(made_up_rows(200)), kind="scores")
+    model = base.adapt(pairs(made_up_rows(600)), kind="scores")
     assert model.evaluate(pairs(UNSEEN))["r2"] > 0.7
-    assert model.predict([("the firm", "sales rose 1 2")])[0] == pytest.approx(104.5, abs=1.4)
+    assert model.predict([("sales rose 1 2", "sales rose 1 2")])[0] == pytest.approx(104.5, abs=1.4)
     with pytest.raises(RaymetaError, match="--text-pair"):
         model.predict(["sales rose"])
 

@@ -57,6 +57,8 @@ FORMS = {
     "hint.csv": "sep=;\n" + FRAME.to_csv(index=False, sep=";"),
     "empty-rows.csv": CLEAN.replace("up\n", "up\n\n,\n") + " \n",
     "header-case.csv": CLEAN.replace("text,label", " Text , LABEL "),
+    "joined.csv": CLEAN.replace("NA,NA", "text,label\nNA,NA"),
+    "tall-header.csv": FRAME.assign(**{"Notes\n(optional)": ""}).iloc[:, ::-1].to_csv(index=False),
     "index.csv": FRAME.to_csv(),
     "empty-columns.csv": FRAME.assign(a="", b="").to_csv(index=False).replace(",a,b", ",,"),
     "records.json": FRAME.to_json(orient="records", indent=2),

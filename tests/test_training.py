@@ -103,6 +103,14 @@ def test_a_folder_that_holds_something_is_never_overwritten(recipe, tmp_path, re
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
+def test_a_run_that_cannot_start_leaves_its_folder_free(recipe, tmp_path):
+    with pytest.raises(RaymetaError, match="GPU"):
+        raymeta.train(
+            recipe, ["gpus_per_worker=1", "workers=99", "outer.tasks_per_step=99"], output=tmp_path
+        )
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_full_disk_leaves_earlier_checkpoints_whole(recipe, broken, monkeypatch):
     def full(state, path):
         path.write_bytes(b"half")

@@ -1,7 +1,5 @@
 """The actor: it owns tasks, runs their episodes and sums its own gradients."""
 
-import ctypes
-import platform
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,21 +8,13 @@ import torch
 
 from raymeta.cluster.placement import Placement, graph_budget_bytes
 from raymeta.meta.blocks import blocks_for
+from raymeta.meta.devices import keep_freed_memory
 from raymeta.meta.episodes import Episode
 from raymeta.meta.learner import Learner, LearnerSettings, Validation
 from raymeta.protocol import Model, Task
 
 # Arrays cross the object store without being copied or pickled; tensors do not.
 Arrays = dict[str, np.ndarray]
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each large tensor to the system, only to fault it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(mmap_threshold, 2**30)
 
 
 class Worker:

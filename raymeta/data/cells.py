@@ -106,7 +106,8 @@ def framed(
                     "texts that hold the delimiter in double quotes, name every column, or set "
                     "--delimiter."
                 )
-            if any(map(_is_filled, row)):
+            # Files joined end to end repeat their header.
+            if any(map(_is_filled, row)) and (width == 1 or list(row) != list(header)):
                 yield number, [*row[:width], *[None] * (width - len(row))]
 
     remaining = fitted()

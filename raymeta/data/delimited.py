@@ -75,19 +75,22 @@ def _layout(
     """The delimiter, the column names, and how many lines come before the data."""
     if not any(line.strip() for line in top):
         raise RaymetaError(f"{path} is empty. It needs a header row and rows under it.")
-    tables = {
-        delimiter: [
-            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in top
-        ]
-        for delimiter in reading.delimiter or _DELIMITERS
-    }
+    tables: dict[str, list[list[str]]] = {}
+    ends: dict[str, list[int]] = {}  # the line on which each row ends
+    for delimiter in reading.delimiter or _DELIMITERS:
+        reader = csv.reader(top, delimiter=delimiter, skipinitialspace=True)
+        try:
+            parsed = [(row, reader.line_num) for row in reader]
+        except csv.Error as error:
+            raise cells.cell_too_long(path) from error
+        tables[delimiter], ends[delimiter] = map(list, zip(*parsed, strict=True))
     if names := reading.columns:
         delimiter = max(tables, key=lambda key: sum(len(row) == len(names) for row in tables[key]))
         # The user's names may stand for a header that the file does have.
         skipped = int(list(map(cells.fold, tables[delimiter][0])) == list(map(cells.fold, names)))
         return (delimiter if len(names) > 1 else _NO_DELIMITER), names, skipped
     found = [
-        (delimiter, rows[place], place + 1)
+        (delimiter, rows[place], ends[delimiter][place])
         for delimiter, rows in tables.items()
         if (place := cells.header_place(rows, wanted)) is not None
     ]

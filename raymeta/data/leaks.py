@@ -12,13 +12,13 @@ import numpy as np
 import xxhash
 
 _LINK = re.compile(r"https?://\S+")
-# Accented Latin letters go too: copies of one corpus garble them in different ways.
-_NOISE = re.compile(r"[\W_\u0080-\u024f]+")
+# Accented Latin letters and signs go too: copies of one corpus garble them in different ways.
+_NOISE = re.compile(r"[\W_\u0080-\u02ff]+")
 
 
 def normalise(text: str) -> str:
     """Ignore case, spacing, punctuation and links, unless nothing else is there."""
-    plain = unicodedata.normalize("NFKC", html.unescape(text)).lower()
+    plain = unicodedata.normalize("NFC", html.unescape(text)).lower()
     return _NOISE.sub("", _LINK.sub("", plain)) or "".join(plain.split())
 
 

@@ -89,7 +89,9 @@ def read_rows(source: Input, kind: Kind | None = None, seed: int = 0) -> Rows:
             values = chunk.cells(role) if role == "label" else chunk.texts(role, source.title)
             columns.setdefault(role, []).extend(values or [])
     reading, corpus = source.reading, source.corpus
-    kind = kind or reading.kind or (corpus and ("classes" if corpus.labels else "scores"))
+    kind = kind or reading.kind
+    if corpus and not kind:
+        kind = "classes" if corpus.labels else "scores"
     labels = read_labels(columns.pop("label"), kind, reading.decimal, source.title)
     arrays = {role: np.array(values, dtype=object) for role, values in columns.items()}
     has_label, has_text = ~np.isnan(labels.values), arrays["text"] != ""

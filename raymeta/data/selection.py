@@ -159,7 +159,7 @@ def _heads(sources: list[Source], tables: list[Rows]) -> list[Head]:
     for place, (source, rows) in enumerate(zip(sources, tables, strict=True)):
         corpus = rows.source.corpus
         places[source.head or source.name or (corpus and corpus.head) or source.title].append(place)
-    heads = {}
+    heads: dict[int, Head] = {}
     for name, sharing in places.items():
         source, corpus = sources[sharing[0]], tables[sharing[0]].source.corpus
         default = corpus.head_dropout if corpus else 0.1

@@ -52,6 +52,13 @@ def _read_file(path: Path, wanted: cells.Wanted, reading: Reading) -> Chunks:
 def _read_parquet(path: Path, wanted: cells.Wanted, reading: Reading) -> Chunks:
     try:
         with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            for group in map(file.metadata.row_group, range(file.num_row_groups)):
+                for column in map(group.column, range(group.num_columns)):
+                    # At up to 4 bytes a character, some cell must then be too long to unpack.
+                    if column.total_uncompressed_size > 5 * cells.MAX_CELL_CHARS * (
+                        1 + group.num_rows
+                    ):
+                        raise cells.cell_too_long(path)
             batches = file.iter_batches(cells.CHUNK_ROWS)
             done = 0
             for batch in batches if file.metadata.num_rows else [file.read()]:

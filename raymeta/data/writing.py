@@ -79,7 +79,7 @@ def _write_json_lines(frames: Frames, path: Path) -> None:
 def _write_parquet(frames: Frames, path: Path) -> None:
     """A column's type is known only at its end, so the chunks wait on disk until then."""
     with TemporaryDirectory(dir=path.parent, prefix=path.name) as folder:
-        parts = []
+        parts: list[Path] = []
         types: dict[str, list[pa.DataType]] = {}
         for frame in frames:
             table = pa.table({name: _arrow(column) for name, column in frame.items()})

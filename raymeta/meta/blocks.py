@@ -40,7 +40,7 @@ class BlockLayout:
 
     def views(self, blocks: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The parameters in `blocks` by name, sharing their memory."""
-        named = {}
+        named: dict[str, Tensor] = {}
         for block, flat in blocks.items():
             shapes = self.shapes[block]
             parts = flat.split([torch.Size(shape).numel() for shape in shapes.values()])

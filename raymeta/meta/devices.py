@@ -1,5 +1,7 @@
 """Precision, memory and random state of the device that a model runs on."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Literal
@@ -29,6 +31,15 @@ def seeded(device: torch.device, seed: int) -> Iterator[None]:
         if on_gpu:
             torch.cuda.manual_seed(seed)
         yield
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each large tensor to the system, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_threshold, 2**30)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

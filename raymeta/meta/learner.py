@@ -93,11 +93,11 @@ class Learner:
         return 2 * max(graphs) if algorithm is maml_recomputed else max(graphs) // 2
 
     def _narrowed(
-        self, model: Model, weights: Weights, batches: Sequence[Batch]
+        self, model: Model, weights: Mapping[str, Tensor], batches: Sequence[Batch]
     ) -> tuple[Weights, Sequence[Batch], Mapping[str, Tensor]]:
         batches, rows = model.narrow(self._moved(batches))
         used = {name: weights[name].index_select(0, index) for name, index in rows.items()}
-        return leaves(weights | used), batches, rows
+        return leaves({**weights, **used}), batches, rows
 
     def _moved(self, batches: Sequence[Batch]) -> list[Batch]:
         return tree_map_only(Tensor, lambda value: value.to(self.inner.device), list(batches))

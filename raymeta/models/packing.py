@@ -72,7 +72,7 @@ def packed_attention(
     buckets: Buckets,
     scaling: float,
     dropout: float = 0.0,
-    **_: Any,
+    **unused: Any,
 ) -> tuple[Tensor, None]:
     """From [1, heads, tokens, width] to [1, tokens, heads, width], as transformers expects."""
     _, heads, tokens, width = query.shape
@@ -84,8 +84,8 @@ def packed_attention(
         return [part.view(shape).transpose(1, 2) for part, shape in zip(parts, shapes, strict=True)]
 
     attended = [
-        _attend(*states, scaling, dropout).transpose(1, 2).reshape(-1, heads * width)
-        for states in zip(*map(by_bucket, (query, key, value)), buckets.masks, strict=True)
+        _attend(q, k, v, mask, scaling, dropout).transpose(1, 2).reshape(-1, heads * width)
+        for q, k, v, mask in zip(*map(by_bucket, (query, key, value)), buckets.masks, strict=True)
     ]
     return torch.cat(attended).index_select(0, buckets.slots).view(1, tokens, heads, width), None
 

@@ -59,23 +59,36 @@ class Run:
     ) -> Iterator[None]:
         """`inputs` describes the data and starting weights, with fingerprints of each."""
         self.check_output(resume)
-        if (self.path / "run.json").is_file():
-            self._require_same(recipe, inputs)
-        else:
-            with staged(self.path) as draft:
-                draft.mkdir()
-                write_yaml(recipe, draft / "recipe.yaml")
-                record = {"format_version": FORMAT_VERSION, **inputs}
-                (draft / "run.json").write_text(json.dumps(record, indent=1))
-                (draft / "metrics.jsonl").touch()
+        self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.path / ".lock").acquire(blocking=False)
         except Timeout as error:
             raise RaymetaError(f"Another run is using {self.path}. Stop it first.") from error
         with lock:
+            fresh = not (self.path / "run.json").is_file()
+            if fresh:
+                write_yaml(recipe, self.path / "recipe.yaml")
+                (self.path / "metrics.jsonl").touch()
+                with staged(self.path / "run.json") as draft:
+                    record = {"format_version": FORMAT_VERSION, **inputs}
+                    draft.write_text(json.dumps(record, indent=1))
+            else:
+                self._require_same(recipe, inputs)
             for leftover in list(self.path.rglob(f"{PARTIAL}*")):
                 remove(leftover)
-            yield
+            try:
+                yield
+            except RaymetaError:
+                if fresh and not self.metrics:  # so that the corrected command can use the folder
+                    for name in (
+                        "run.json",
+                        "recipe.yaml",
+                        "metrics.jsonl",
+                        "tensorboard",
+                        ".lock",
+                    ):
+                        remove(self.path / name)
+                raise
 
     def _require_same(self, recipe: Mapping[str, Any], inputs: Mapping[str, Any]) -> None:
         stored = json.loads((self.path / "run.json").read_text())

@@ -120,7 +120,7 @@ def _apply(values: dict[str, Any], override: str) -> None:
     node: Any = values
     try:
         for part in parents:
-            place = int(part) if isinstance(node, list) else part
+            place: Any = int(part) if isinstance(node, list) else part
             child = node[place] if isinstance(node, list) else node.get(place) or {}
             node[place] = copy.copy(child)  # YAML aliases may share it
             node = node[place]
