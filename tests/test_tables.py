@@ -170,6 +170,9 @@ def test_a_workbook_that_unzips_past_the_limit_is_refused_unread(tmp_path, monke
         (["1.234,5", "12,5", "3"], [1234.5, 12.5, 3]),
         (["1,234.5", "12.5", "1,000"], [1234.5, 12.5, 1000]),
         (["0,125", "1,250", "\u22120,5"], [0.125, 1.25, -0.5]),
+        (["(0,25)", "1 234,5", "2,5-", "\uff13", "#DIV/0!"], [-0.25, 1234.5, -2.5, 3]),
+        (["$1.50", "$2.25", "-$3.10"], [1.5, 2.25, -3.1]),
+        (["up", "up.", "up", "down"], ["up", "up", "up", "down"]),
         (["12.5%", "3%", "1e-3"], [12.5, 3, 0.001]),
         ([str(7 * n) for n in range(30)], [7 * n for n in range(30)]),
         ([str(n % 30) for n in range(60)], [str(n % 30) for n in range(60)]),
@@ -187,6 +190,11 @@ def test_the_kind_is_said_aloud_and_can_be_set_and_unlabelled_rows_are_counted(t
         "Left out 2 without a label. Left out 1 without text."
     )
     assert "scores from 1 to 5" in rows_of(path, kind="scores").summary()
+
+
+def test_a_total_under_the_scores_is_not_a_row(tmp_path):
+    path = saved(tmp_path, "text,label\na,0.5\nb,1.5\nTotal,2\n")
+    assert read(path) == [("a", 0.5), ("b", 1.5)]
 
 
 def test_one_class_is_refused():

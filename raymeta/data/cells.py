@@ -1,5 +1,6 @@
 """What every table format shares: column names, the header row, cell text and the limits."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -21,7 +22,8 @@ Wanted = dict[str, str]
 
 def fold(name: object) -> str:
     """Names and labels that differ only in case or spacing are the same."""
-    return " ".join(str(name).replace("\ufeff", "").split()).casefold()
+    plain = unicodedata.normalize("NFKC", str(name)).replace("\ufeff", "")
+    return " ".join(plain.split()).casefold()
 
 
 def cell_text(value: Any) -> str:

@@ -15,12 +15,14 @@ from raymeta.errors import RaymetaError, listing
 from raymeta.settings.source import Kind
 
 _MOST_NUMBERED_CLASSES = 20
-_NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:e[-+]?\d+)?%?")
+_NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:e[-+]?\d+)?")
 _WHOLE = re.compile(r"([-+]?\d+)(?:[.,]0{1,2})?")
 _CODE = re.compile(r"0\d+")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+") for mark in ".,"}
 # Among scores these mean "no score". Among classes they are classes.
-_NO_SCORE = {"na", "n/a", "#n/a", "nan", "none", "null", "-", "?"}
+_NO_SCORE = {"na", "n/a", "#n/a", "nan", "none", "null", "-", "?", "#div/0!", "#value!", "#ref!"}
+_DECORATION = re.compile(r"(?<=\d)[ '\u2019](?=\d{3})|[$€£¥] ?| ?[€%]")
+_BOOKKEEPERS_MINUS = re.compile(r"\((.+)\)|(.+)-")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,15 @@ def label_key(label: Any) -> str:
     """Equal for spellings of one label, such as `Up` and `up `, or `1` and `1.0`."""
     key = fold(cell_text(label)).replace("\u2212", "-")
     whole = _WHOLE.fullmatch(key)
-    return whole[1] if whole else key
+    return whole[1] if whole else re.sub(r"(?<=[^\W\d]{2})\.$", "", key)
+
+
+def _as_number(key: str) -> str:
+    """`(1 234,5)`, `$1234,5-` and the like without what only dresses the number up."""
+    plain = _DECORATION.sub("", key)
+    negative = _BOOKKEEPERS_MINUS.fullmatch(plain)
+    plain = f"-{negative[1] or negative[2]}" if negative else plain
+    return label_key(plain) if _NUMBER.fullmatch(plain) else key
 
 
 def typed(label: Any) -> Label:
@@ -52,9 +62,14 @@ def read_labels(
     counts: Counter[str] = Counter()
     for text, key in keys.items():
         counts[key] += spellings[text]
+    numbers = {key: _as_number(key) for key in counts}
+    number_counts: Counter[str] = Counter()
+    for key, number in numbers.items():
+        number_counts[number] += counts[key]
     classes = None
-    if (kind or _infer_kind(counts)) == "scores":
-        values = _scores(set(counts), decimal, origin)
+    if (kind or _infer_kind(number_counts)) == "scores":
+        scores = _scores(set(number_counts), decimal, origin)
+        values = {key: scores[number] for key, number in numbers.items()}
     else:
         first_cell = dict(zip(reversed(texts), reversed(cells), strict=True))
         commonest = {keys[text]: text for text, _ in reversed(spellings.most_common()) if text}
@@ -69,10 +84,10 @@ def _infer_kind(counts: Counter[str]) -> Kind:
     numbers = {key: count for key, count in counts.items() if _NUMBER.fullmatch(key)}
     rows, others = sum(numbers.values()), counts.keys() - numbers.keys() - _NO_SCORE
     # A few words among many numbers are typing errors in scores, which `_scores` will name.
-    if rows <= 4 * sum(counts[key] for key in others) or any(map(_CODE.fullmatch, numbers)):
+    if rows <= 2 * sum(counts[key] for key in others) or any(map(_CODE.fullmatch, numbers)):
         return "classes"
     if not all(map(_WHOLE.fullmatch, numbers)):
-        return "scores" if len(numbers) > 2 or rows == len(numbers) else "classes"
+        return "scores" if len(numbers) > 2 or rows == len(numbers) > 1 else "classes"
     if len(numbers) <= _MOST_NUMBERED_CLASSES:
         return "scores" if len(numbers) > 5 and rows < 1.5 * len(numbers) else "classes"
     numbered = max(map(int, numbers)) - min(map(int, numbers)) == len(numbers) - 1
@@ -85,7 +100,7 @@ def _scores(keys: set[str], decimal: str | None, origin: str) -> dict[str, float
     grouping = "." if decimal == "," else ","
     scores = dict.fromkeys(keys & _NO_SCORE, math.nan)
     for key in numbers:
-        whole, mark, fraction = key.removesuffix("%").partition(decimal)
+        whole, mark, fraction = key.partition(decimal)
         if _GROUPED[grouping].fullmatch(whole):
             whole = whole.replace(grouping, "")
         try:
@@ -106,7 +121,7 @@ def _decimal_mark(numbers: list[str], origin: str) -> str:
         return "."
     if both := [key for key in with_comma if "." in key]:
         return max(".,", key=both[0].rfind)
-    if not all(_GROUPED[","].fullmatch(key.removesuffix("%")) for key in with_comma):
+    if not all(_GROUPED[","].fullmatch(key) for key in with_comma):
         return ","
     if any("." in key and not _GROUPED["."].fullmatch(key) for key in numbers):
         return "."

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from raymeta.batches import Head, Label
+from raymeta.data.cells import fold
 from raymeta.data.inputs import Input
 from raymeta.data.labels import label_key, read_labels
 from raymeta.data.leaks import row_hashes
 from raymeta.errors import RaymetaError, listing
 from raymeta.settings.source import Kind
+
+_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,8 @@ def read_rows(source: Input, kind: Kind | None = None, seed: int = 0) -> Rows:
     labels = read_labels(columns.pop("label"), kind, reading.decimal, source.title)
     arrays = {role: np.array(values, dtype=object) for role, values in columns.items()}
     has_label, has_text = ~np.isnan(labels.values), arrays["text"] != ""
+    if not labels.classes and len(has_label) and fold(arrays["text"][-1]).rstrip(":") in _TOTALS:
+        has_text[-1] = False  # a spreadsheet's closing row
     rows = Rows(
         source,
         arrays["text"],
