@@ -52,7 +52,7 @@ def test_scores_of_pairs_come_back_on_their_scale(base):
         scores = np.where(rows.label == "up", 104.5, 101.5)
         return rows.assign(text_pair=rows.text, label=scores)
 
-    model = base.adapt(pairs(made_up_rows(600)), kind="scores")
+    model = base.adapt(pairs(made_up_rows(200)), kind="scores")
     assert model.evaluate(pairs(UNSEEN))["r2"] > 0.7
     assert model.predict([("sales rose 1 2", "sales rose 1 2")])[0] == pytest.approx(104.5, abs=1.4)
     with pytest.raises(RaymetaError, match="--text-pair"):

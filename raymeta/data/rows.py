@@ -1,5 +1,6 @@
 """Labelled rows: what training, adapting, scoring and checking all start from."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from raymeta.data.leaks import row_hashes
 from raymeta.errors import RaymetaError, listing
 from raymeta.settings.source import Kind
 
+log = logging.getLogger(__name__)
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
@@ -60,6 +62,11 @@ class Rows:
             if count
         )
         return f"{len(self):,} of {self.rows_read:,} rows, read as {labels}.{left_out}"
+
+    def report(self, title: str) -> None:
+        """A warning if rows were left out, so that it shows in Python too."""
+        level = logging.WARNING if self.without_label or self.without_text else logging.INFO
+        log.log(level, "%s: %s", title, self.summary())
 
     def provenance(self) -> dict[str, Any]:
         return {

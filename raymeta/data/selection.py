@@ -47,7 +47,7 @@ def select(recipe: Recipe, data_dir: DataDir) -> Selection:
     tables = [read_rows(open_source(source, data_dir)) for source in sources]
     parts = []
     for place, (source, rows) in enumerate(zip(sources, tables, strict=True)):
-        log.info("%s: %s", source.title, rows.summary())
+        rows.report(source.title)
         parts += _parts(source, rows, place, held_out=place >= len(recipe.tasks))
     for held_out in (False, True):
         names = Counter(part.name for part in parts if part.held_out == held_out)
@@ -63,7 +63,7 @@ def select(recipe: Recipe, data_dir: DataDir) -> Selection:
     parts = [part if part.held_out else _without(part, leaked[part.table]) for part in parts]
     for place, source in enumerate(sources):
         if dropped := sum(part.dropped for part in parts if part.table == place):
-            log.info(
+            log.warning(
                 "%s: dropped %d rows that are also held out or excluded.", source.title, dropped
             )
     parts = _large_enough(parts, sources, recipe.inner.steps + 1)
@@ -78,7 +78,7 @@ def _parts(source: Source, rows: Rows, table: int, held_out: bool) -> list[Part]
         pd.Series(rows.values).groupby(np.array([keys[g] for g in rows.groups], object)).indices
     )
     if "" in members:
-        log.info("%s: left out %d rows without a group.", source.title, len(members.pop("")))
+        log.warning("%s: left out %d rows without a group.", source.title, len(members.pop("")))
     chosen = _validation_groups(source, sorted(members))
     return [
         Part(f"{source.title}/{rows.groups[places[0]]}", table, places, held_out or key in chosen)

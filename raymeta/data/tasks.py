@@ -60,4 +60,4 @@ def build_tasks(selection: Selection, tokenizer: Any, max_length: int) -> list[T
 
 def report_cut(title: str, count: int, max_length: int) -> None:
     if count:
-        log.info("%s: %d texts were cut at the limit of %d tokens.", title, count, max_length)
+        log.warning("%s: %d texts were cut at the limit of %d tokens.", title, count, max_length)

@@ -19,6 +19,7 @@ _FEWEST_ROWS = 32
 class Finetuning:
     schedule: Schedule
     batch_size: int
+    dropout: bool = False
 
     @classmethod
     def suited_to(cls, rows: int, width: int) -> "Finetuning | None":
@@ -30,7 +31,8 @@ class Finetuning:
         # Wider encoders want smaller steps: 5e-5 for BERT-Base.
         lr = 5e-5 * 768 / width
         steps = epochs * -(-rows // batch_size)
-        return cls(Schedule(lr, steps, warmup=0.1, clip_norm=1.0), batch_size)
+        # In a short run, dropout's noise undoes more of the fitted head than it regularises.
+        return cls(Schedule(lr, steps, warmup=0.1, clip_norm=1.0), batch_size, rows >= 2000)
 
 
 def finetune(
@@ -44,7 +46,7 @@ def finetune(
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.01, fused=True)
     rng = np.random.default_rng(seed)
     batches: list[np.ndarray] = []
-    model.train()
+    model.train(settings.dropout)
     with seeded(device, seed):
         for step in range(1, schedule.steps + 1):
             if not batches:

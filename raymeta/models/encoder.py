@@ -58,9 +58,8 @@ class Encoder(nn.Module):
         positions = getattr(getattr(transformer, "embeddings", None), "position_embeddings", None)
         reserved = getattr(positions, "padding_idx", None)
         self.first_position: int = 0 if reserved is None else reserved + 1
-        self.longest_row: int = (
-            getattr(config, "max_position_embeddings", None) or 512
-        ) - self.first_position
+        limit = getattr(config, "max_position_embeddings", None) or -1  # -1: it has none
+        self.longest_row: int = (limit if limit > 0 else 512) - self.first_position
         use_fast_kernels(transformer)
         self.layout = self._fastest_right_layout()
         # A narrowed table has another token in the padding row. Masks already hide the padding.

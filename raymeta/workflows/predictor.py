@@ -54,7 +54,7 @@ class Predictor:
     ) -> "Predictor":
         """A new model for the labels in `data`. This one stays as it is."""
         rows = read_rows(_open(data, reading, data_dir), seed=seed)
-        log.info("%s: %s", rows.source.title, rows.summary())
+        rows.report(rows.source.title)
         corpus = rows.source.corpus
         head = head_for("adapted", [rows], corpus.head_dropout if corpus else 0.1)
         batch = TextBatch(self._tokens(rows), rows.targets_for(head), head)
@@ -107,7 +107,7 @@ class Predictor:
         source = _open(data, reading, data_dir, scoring=True)
         chosen = self._head(head, source)
         rows = read_rows(source, "classes" if chosen.labels else "scores")
-        log.info("%s: %s", source.title, rows.summary())
+        rows.report(source.title)
         _require_same_shape(chosen, rows.pairs is not None, source.title)
         gold = rows.targets_for(chosen)
         predicted = decode(self.bundle.model.logits(self._tokens(rows), chosen), chosen)
