@@ -14,7 +14,6 @@ class PaddedClassifier(nn.Module):
     def __init__(self, encoder: str, classes: int) -> None:
         super().__init__()
         self.encoder = transformers.AutoModel.from_pretrained(encoder, attn_implementation="eager")
-        self.encoder.pooler = None
         self.head = nn.Sequential(
             nn.Dropout(0.1), nn.Linear(self.encoder.config.hidden_size, classes)
         )

@@ -31,7 +31,7 @@ class Finetuning:
         # Wider encoders want smaller steps: 5e-5 for BERT-Base.
         lr = 5e-5 * 768 / width
         steps = epochs * -(-rows // batch_size)
-        # In a short run, dropout's noise undoes more of the fitted head than it regularises.
+        # In a short run from a fitted head, dropout gains nothing and hurts small encoders.
         return cls(Schedule(lr, steps, warmup=0.1, clip_norm=1.0), batch_size, rows >= 2000)
 
 
