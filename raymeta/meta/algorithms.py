@@ -23,15 +23,15 @@ def maml(
 def maml_recomputed(
     inner: InnerLoop, start: Weights, support: Sequence[SeededBatch], query: SeededBatch
 ) -> tuple[Tensor, Weights]:
-    """`maml`'s gradient with one step's graph in memory at a time.
+    """`maml`'s gradient with one batch's graph in memory at a time.
 
-    Earlier steps keep only their weights, and are run again on the way back.
+    Steps keep only their weights, and are run again on the way back.
     """
     path = [start]
-    for rows in support[:-1]:
+    for rows in support:
         path.append(inner.step(path[-1], rows, keep_graph=False))
-    loss, grads = maml(inner, path.pop(), support[-1:], query)
-    for rows in reversed(support[:-1]):
+    loss, grads = maml(inner, path.pop(), [], query)
+    for rows in reversed(support):
         weights = leaves(path.pop())
         grads = pull_back(grads, inner.step(weights, rows, keep_graph=True), weights)
     return loss, grads
