@@ -75,7 +75,7 @@ def test_predictions_repeat_and_do_not_depend_on_other_rows(model, folder):
 
 def test_predict_gives_one_row_for_each_and_keeps_the_other_columns(model):
     table = pd.DataFrame(
-        {"id": ["007", "8", "9"], "text": ["sales rose", None, "sales fell"], "prediction": 1},
+        {"id": ["007", "8", "9"], "text": [UNSEEN.text[0], None, UNSEEN.text[1]], "prediction": 1},
         index=[5, 3, 5],
     )
     result = model.predict_table(table)
