@@ -53,8 +53,7 @@ def run_peer(name: str, recipe: Recipe) -> tuple[list[float], int]:
 
 def run_learner(recipe: Recipe) -> tuple[list[int], int]:
     """What an actor does. Its resident memory after each episode, and its peak."""
-    if recipe.inner.recompute is not True:
-        keep_freed_memory()
+    keep_freed_memory()
     job = prepare_text_job(recipe, select(recipe, None))
     learner = Learner(job.bundle.model, job.plan.learner, memory_bytes=0)
     sums, resident = learner.layout.zeros(learner.weights), []

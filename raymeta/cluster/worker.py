@@ -27,8 +27,7 @@ class Worker:
     ) -> None:
         """Not the constructor: Ray cannot restart an actor with large constructor arguments."""
         torch.set_num_threads(placement.threads)
-        if settings.recompute is not True:  # then memory matters more than time
-            keep_freed_memory()
+        keep_freed_memory()
         model = model.to("cuda" if placement.gpus else "cpu")
         self.learner = Learner(model, settings, graph_budget_bytes(placement))
         self.task_refs = tasks
