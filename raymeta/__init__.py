@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from raymeta.workflows.modules import adapt_module, load_module, train_module
     from raymeta.workflows.predictor import Predictor, load
     from raymeta.workflows.training import train
+    from raymeta.workflows.tuning import tune
 
 __all__ = [
     "Model",
@@ -24,6 +25,7 @@ __all__ = [
     "load_module",
     "train",
     "train_module",
+    "tune",
 ]
 
 # Imported on first use: `--help` should not wait for torch, nor `meta` need pandas or Ray.
@@ -35,6 +37,7 @@ _HOMES = {
     "workflows.modules": ["adapt_module", "load_module", "train_module"],
     "workflows.predictor": ["Predictor", "load"],
     "workflows.training": ["train"],
+    "workflows.tuning": ["tune"],
 }
 
 

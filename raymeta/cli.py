@@ -5,7 +5,8 @@ import inspect
 import json
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,8 @@ import typer
 
 import raymeta
 from raymeta.errors import Interrupted, RaymetaError
-from raymeta.files import require_vacant
+from raymeta.storage.addresses import same_place
+from raymeta.storage.places import require_vacant
 
 log = logging.getLogger("raymeta")
 app = typer.Typer(
@@ -30,6 +32,8 @@ DataArgument = Annotated[
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as inner.lr=1e-3.")
 ]
+NewFolder = Annotated[str, typer.Option(metavar="DIR", help="A new folder, or s3://bucket/folder.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Continue what is in --output.")]
 DataDir = Annotated[Path | None, typer.Option(help="Where corpora are; default RAYMETA_DATA.")]
 HeadOption = Annotated[str | None, typer.Option(help="Which head of a meta-trained model.")]
 
@@ -75,18 +79,40 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
 @app.command()
 def train(
     recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or 'quickstart'.")],
-    output: Annotated[Path, typer.Option(help="A new folder for the run.")],
+    output: NewFolder,
     overrides: Overrides = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Continue the run there.")] = False,
+    resume: Resume = False,
     data_dir: DataDir = None,
 ) -> None:
     """Meta-train an encoder over the tasks of a recipe."""
-    try:
+    with _stoppable():
         raymeta.train(recipe, overrides or (), output=output, resume=resume, data_dir=data_dir)
+    print(output)
+
+
+@app.command()
+def tune(
+    sweep: Annotated[str, typer.Argument(metavar="SWEEP", help="A YAML file.")],
+    output: NewFolder,
+    overrides: Overrides = None,
+    resume: Resume = False,
+    data_dir: DataDir = None,
+) -> None:
+    """Search a recipe's settings with Ray Tune. Prints where the best recipe is."""
+    with _stoppable():
+        found = raymeta.tune(
+            sweep, overrides or (), output=output, resume=resume, data_dir=data_dir
+        )
+    print(found.best_recipe)
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    try:
+        yield
     except Interrupted as stop:
         log.warning("%s", stop)
         raise typer.Exit(128 + stop.signal_number) from None
-    print(output)
 
 
 @app.command()
@@ -96,14 +122,19 @@ def adapt(
         str, typer.Argument(metavar="MODEL", help="A run or model folder, or an encoder.")
     ],
     data: DataArgument,
-    output: Annotated[Path, typer.Option(help="A new folder for the model.")],
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = 0,
+    output: NewFolder,
+    seed: Annotated[int, typer.Option(min=0, max=2**62)] = 0,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Fine-tune data-parallel, with Ray Train.")
+    ] = None,
     data_dir: DataDir = None,
     **reading: Any,
 ) -> None:
     """Make a model for your labels."""
     require_vacant(output)
-    raymeta.load(model).adapt(data, seed=seed, data_dir=data_dir, **reading).save(output)
+    with _stoppable():
+        base = raymeta.load(model)
+        base.adapt(data, seed=seed, workers=workers, data_dir=data_dir, **reading).save(output)
     print(output)
 
 
@@ -113,7 +144,8 @@ def predict(
     model: ModelArgument,
     data: DataArgument,
     output: Annotated[
-        Path | None, typer.Option(help="A .csv, .tsv, .jsonl, .parquet or .xlsx file.")
+        str | None,
+        typer.Option(metavar="FILE", help="A .csv, .tsv, .jsonl, .parquet or .xlsx file."),
     ] = None,
     head: HeadOption = None,
     data_dir: DataDir = None,
@@ -122,7 +154,7 @@ def predict(
     """Add a prediction and class probabilities to each row. Prints CSV by default."""
     from raymeta.data.writing import write_csv, writer_for
 
-    if output and output.exists() and Path(data).exists() and output.samefile(data):
+    if output and same_place(output, data):
         raise RaymetaError(f"--output {output} is the input file. Choose another.")
     write = writer_for(output) if output else functools.partial(write_csv, file=sys.stdout)
     write(raymeta.load(model).predict_chunks(data, head=head, data_dir=data_dir, **reading))

@@ -4,10 +4,8 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from raymeta.errors import RaymetaError
 
 PARTIAL = ".partial-"
 
@@ -40,6 +38,8 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def require_vacant(folder: Path, remedy: str = "Choose another --output.") -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise RaymetaError(f"{folder} already holds something, and is never overwritten. {remedy}")
+def cache_folder(name: str) -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "raymeta", name)
+    with suppress(OSError):  # a cache is optional; whoever needs the folder meets the error
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder

@@ -1,102 +1,143 @@
 """The command as a process: its Ray, its signals, its imports and its memory."""
 
-import ipaddress
 import json
 import os
 import re
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
-from conftest import command, run_cli
+from conftest import command, made_up_rows, run_cli
+from processes import (
+    assert_only_on_loopback,
+    family,
+    isolated,
+    started,
+    training,
+    wait_for,
+    without_ray_switches,
+)
 
+import raymeta
 from raymeta.runs.folder import Run
 
 ROOT = Path(__file__).parent.parent
-isolated = pytest.mark.skipif(
-    not set(psutil.net_if_addrs()) <= {"lo"},
-    reason="needs a network namespace with only a loopback device",
-)
+STEPS = "outer.steps=100"
 
 
-def start_training(recipe, output, *overrides, env=None):
-    """Returns once two steps are done."""
-    process = subprocess.Popen(
-        command("train", recipe, *overrides, "--output", output),
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        env=env,
-    )
-    deadline = time.monotonic() + 180
-    while not ((output / "metrics.jsonl").exists() and len(Run(output).metrics) >= 2):
-        if process.poll() is not None or time.monotonic() > deadline:
-            process.kill()
-            pytest.fail(process.communicate()[1])
-        time.sleep(0.05)
-    return process
+@pytest.fixture(scope="module")
+def calm(recipe, tmp_path_factory):
+    output = tmp_path_factory.mktemp("calm")
+    assert run_cli("train", recipe, STEPS, "--output", output).returncode == 0
+    return Run(output).losses
 
 
 @pytest.mark.slow
 @isolated
 def test_private_ray_stays_on_loopback_and_ends_with_the_command(recipe, tmp_path):
-    plain = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    process = start_training(recipe, tmp_path, "outer.steps=100000", env=plain)
-    children = psutil.Process(process.pid).children(recursive=True)
-    try:
-        listening, lines = [], []
-        for child in [psutil.Process(process.pid), *children]:
+    settings = ["outer.steps=100000", "transport=collective"]
+    with training(recipe, tmp_path, *settings, env=without_ray_switches()) as process:
+        members, lines = family(process), []
+        assert_only_on_loopback(members)
+        for member in members:
             with suppress(psutil.NoSuchProcess):
-                lines.append(" ".join(child.cmdline()))
-                listening += [c.laddr.ip for c in child.net_connections() if c.status == "LISTEN"]
+                lines.append(" ".join(member.cmdline()))
                 if "raylet/raylet" in lines[-1]:
-                    environment = child.environ()
-    finally:
+                    environment = member.environ()
         process.terminate()
-        process.communicate()
-    assert listening
-    assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listening)
+        errors = process.communicate()[1]
     assert not any("dashboard/dashboard.py" in line for line in lines)
     assert environment["RAY_USAGE_STATS_ENABLED"] == "0"
     assert environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     assert process.returncode == 128 + signal.SIGTERM
-    alive = psutil.wait_procs(children, timeout=15)[1]
+    assert f"saved after step {len(Run(tmp_path).metrics)}." in errors
+    alive = psutil.wait_procs(members[1:], timeout=15)[1]
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
 
 
 @pytest.mark.slow
-def test_ctrl_c_saves_and_the_resumed_run_repeats_an_unbroken_one(recipe, tmp_path):
-    stopped, whole, steps = tmp_path / "stopped", tmp_path / "whole", "outer.steps=60"
-    process = start_training(recipe, stopped, steps)
-    os.killpg(process.pid, signal.SIGINT)  # as a terminal does
-    errors = process.communicate()[1]
-    done = len(Run(stopped).metrics)
+def test_ctrl_c_saves_and_the_resumed_run_repeats_an_unbroken_one(recipe, calm, tmp_path):
+    with training(recipe, tmp_path, STEPS) as process:
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        errors = process.communicate()[1]
+    done = len(Run(tmp_path).metrics)
     assert process.returncode == 130 and "Traceback" not in errors
-    assert f"saved after step {done}" in errors and done < 60
-    assert (stopped / f"checkpoints/step-{done:08d}").is_dir()
-    assert run_cli("train", recipe, steps, "--output", stopped, "--resume").returncode == 0
-    assert run_cli("train", recipe, steps, "--output", whole).returncode == 0
-    assert Run(stopped).losses == Run(whole).losses
+    assert f"saved after step {done}" in errors and done < 100
+    assert (tmp_path / f"checkpoints/step-{done:08d}").is_dir()
+    assert run_cli("train", recipe, STEPS, "--output", tmp_path, "--resume").returncode == 0
+    assert Run(tmp_path).losses == calm
+
+
+@pytest.mark.slow
+def test_a_driver_killed_while_it_writes_a_checkpoint_resumes(recipe, calm, tmp_path):
+    with training(recipe, tmp_path, STEPS, "checkpoints.every_steps=1") as process:
+        driver = psutil.Process(process.pid)
+        while True:
+            driver.suspend()
+            wait_for(lambda: driver.status() == psutil.STATUS_STOPPED, process)
+            if list(tmp_path.glob("checkpoints/.partial-*")):
+                break
+            driver.resume()
+    other = ["workers=1", "transport=collective"]
+    result = run_cli("train", recipe, STEPS, *other, "--output", tmp_path, "--resume")
+    assert "Resuming after step" in result.stderr
+    assert Run(tmp_path).losses == pytest.approx(calm, abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    sys.platform != "linux" or os.geteuid() != 0, reason="mounts a small file system"
+)
+def test_a_disk_that_fills_up_gives_one_error_and_whole_checkpoints(recipe, calm, tmp_path):
+    disk, kept = tmp_path / "disk", tmp_path / "kept"
+    disk.mkdir()
+    script = (
+        'mount -t tmpfs -o size=1m tmpfs disk && "$@"; status=$?; cp -r disk kept; exit $status'
+    )
+    saving = ["checkpoints.every_steps=2", "checkpoints.keep=50"]
+    line = command("train", recipe, STEPS, *saving, "--output", disk)
+    result = subprocess.run(
+        ["unshare", "--mount", "sh", "-c", script, "-", *line],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert re.search(r"No space left.*--resume", result.stderr), result.stderr
+    result = run_cli("train", recipe, STEPS, "--output", kept, "--resume")
+    assert "Resuming after step" in result.stderr and "damaged" not in result.stderr
+    assert Run(kept).losses == calm
 
 
 @pytest.mark.slow
 @isolated
-def test_it_joins_the_cluster_at_ray_address(recipe, tmp_path):
-    from ray.cluster_utils import Cluster
+def test_adapt_on_three_workers_agrees_with_adapt_here(encoder, tmp_path):
+    rows, new = made_up_rows(100), made_up_rows(20, seed=1)
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    line = ["adapt", encoder, tmp_path / "rows.csv", "--workers", "3", "--output"]
+    result = run_cli(*line, tmp_path / "model")
+    assert result.returncode == 0 and "step 56 of 56" in result.stderr, result.stderr
+    here = raymeta.load(encoder).adapt(rows).predict_table(new)
+    there = raymeta.load(tmp_path / "model").predict_table(new)
+    assert there.p_up.tolist() == pytest.approx(here.p_up.tolist(), abs=1e-4)
 
-    cluster = Cluster(True, head_node_args={"num_cpus": 6, "include_dashboard": False})
-    try:
-        env = os.environ | {"RAY_ADDRESS": cluster.address}
-        result = run_cli("train", recipe, "outer.steps=2", "--output", tmp_path, env=env)
-    finally:
-        cluster.shutdown()
-    assert result.returncode == 0, result.stderr
-    assert "Workers: 2, with 3 thread(s) each" in result.stderr
+
+@pytest.mark.slow
+@isolated
+def test_adapt_on_workers_stays_on_loopback_and_stops_with_a_true_status(encoder, tmp_path):
+    made_up_rows(19_000).to_csv(tmp_path / "rows.csv", index=False)
+    line = ["adapt", encoder, tmp_path / "rows.csv", "--workers=2", "--output", tmp_path / "model"]
+    with started(*line, env=without_ray_switches()) as process:
+        assert any("Fine-tuning: step" in text for text in iter(process.stderr.readline, ""))
+        assert_only_on_loopback(family(process))
+        os.killpg(process.pid, signal.SIGINT)
+        errors = process.communicate()[1]
+    assert process.returncode == 130 and "Traceback" not in errors, errors
+    assert not (tmp_path / "model").exists()
 
 
 def test_an_error_is_one_line_without_a_traceback(tmp_path):

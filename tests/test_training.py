@@ -21,16 +21,16 @@ from raymeta.cluster.connection import connected
 from raymeta.errors import DivergedError, RaymetaError
 from raymeta.meta.update import Schedule
 from raymeta.runs import checkpoints
-from raymeta.settings.recipe import Training, load_recipe
+from raymeta.settings.recipe import load_recipe
 
-SAVING = ["checkpoints.every_steps=3", "checkpoints.keep=3"]
+SAVING = ["checkpoints.every_steps=3", "checkpoints.keep=4"]
 
 
 @pytest.fixture(scope="module", autouse=True)
 def private_ray():
     for module in (sine, sys.modules[__name__]):
         ray.cloudpickle.register_pickle_by_value(module)
-    with connected(Training()):
+    with connected():
         yield
 
 
@@ -44,6 +44,8 @@ def broken(run, tmp_path):
     """The run as it would be had it died in step 8, after its checkpoint of step 6."""
     path = Path(shutil.copytree(run.path, tmp_path / "broken"))
     shutil.rmtree(path / "model")
+    shutil.rmtree(path / "best")
+    shutil.rmtree(path / "checkpoints/step-00000004", ignore_errors=True)
     (path / "checkpoints/step-00000008").rename(path / "checkpoints/.partial-0-step-00000008")
     lines = (path / "metrics.jsonl").read_text()
     (path / "metrics.jsonl").write_text(lines[:-20])
@@ -62,10 +64,19 @@ def test_the_run_folder_holds_what_the_docs_say(run, recipe):
     assert {path.suffix for path in stored} <= {".json", ".safetensors"}
 
 
-@pytest.mark.parametrize("workers", [1, 3])
-def test_any_number_of_workers_gives_the_same_losses(run, recipe, tmp_path, workers):
-    other = raymeta.train(recipe, [f"workers={workers}"], output=tmp_path)
+@pytest.mark.parametrize("setting", ["workers=1", "workers=3", "transport=collective"])
+def test_any_workers_and_transport_give_the_same_losses(run, recipe, tmp_path, setting):
+    other = raymeta.train(recipe, [setting], output=tmp_path)
     assert other.losses == pytest.approx(run.losses, abs=1e-4)
+    assert other.metrics[-1]["score"] == pytest.approx(run.metrics[-1]["score"], abs=1e-4)
+
+
+def test_a_validation_that_was_cut_short_is_made_up_for(run, recipe, tmp_path):
+    path = Path(shutil.copytree(run.path, tmp_path / "cut"))
+    *earlier, last = run.metrics
+    del last["validation"], last["score"]
+    (path / "metrics.jsonl").write_text("".join(f"{json.dumps(r)}\n" for r in [*earlier, last]))
+    assert raymeta.train(recipe, output=path, resume=True).metrics == run.metrics
 
 
 def test_a_resumed_run_repeats_an_unbroken_one_past_a_damaged_checkpoint(
@@ -226,7 +237,7 @@ def test_nan_never_reaches_the_weights_and_the_task_is_named(tmp_path, caplog):
     with pytest.raises(DivergedError, match=r"'poisoned'.*inner.lr"):
         raymeta.train_module(sine.Curve(), [sine.Waves(), rare], settings, output=tmp_path)
     assert "left out an episode of 'poisoned'" in caplog.text
-    (saved,) = tmp_path.glob("checkpoints/*/state.safetensors")
+    saved = max(tmp_path.glob("checkpoints/*/state.safetensors"))
     assert all(value.isfinite().all() for value in checkpoints.load_file(saved).values())
 
 

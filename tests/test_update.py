@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from raymeta.batches import Head, TextBatch, Tokens
 from raymeta.cluster.assignment import assign
-from raymeta.cluster.placement import place
+from raymeta.cluster.placement import Node, place
 from raymeta.data.tasks import TextTask
 from raymeta.errors import RaymetaError
 from raymeta.meta.episodes import Episode, Sampler
@@ -114,13 +114,13 @@ def test_a_task_goes_home_when_that_costs_nothing():
     ],
 )
 def test_cores_and_gpus_are_divided_among_the_workers(settings, cores, gpus, expected):
-    found = place(Training(**settings), cores, gpus)
+    found = place(Training(**settings), [Node(c, gpus / len(cores)) for c in cores], fixed=True)
     assert (found.workers, found.threads, found.cpus, found.gpus) == expected
 
 
 def test_asking_for_a_gpu_that_is_not_there_is_refused():
     with pytest.raises(RaymetaError, match="no CUDA GPU"):
-        place(Training(gpus_per_worker=1), [2], 0)
+        place(Training(gpus_per_worker=1), [Node(2, 0)], fixed=True)
 
 
 def test_ridge_recovers_a_linear_map_and_trusts_only_a_useful_prior():

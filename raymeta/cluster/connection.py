@@ -8,10 +8,9 @@ from unittest import mock
 
 import ray
 import torch
-from ray._private import ray_constants
-from ray._private.node import Node
+from ray._private import node, ray_constants, state
 
-from raymeta.cluster.placement import Placement, local_placement, place
+from raymeta.cluster.placement import Node, Placement, place, this_machine
 from raymeta.errors import RaymetaError, first_line
 from raymeta.settings.recipe import Training
 
@@ -19,25 +18,72 @@ _PRIVATE_RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
     "RAY_USAGE_STATS_ENABLED": "0",
 }
+_UNLIMITED_NODES = 1000
+
+
+def _address() -> str:
+    return os.environ.get("RAY_ADDRESS") or "local"  # Ray sets this inside a job
+
+
+def has_cluster() -> bool:
+    return ray.is_initialized() or _address() != "local"
 
 
 @contextmanager
-def connected(settings: Training) -> Iterator[Placement]:
+def connected() -> Iterator[None]:
     """A Ray connection that the caller already has is used, and left open."""
     if ray.is_initialized():
-        yield _cluster_placement(settings)
+        yield
         return
-    address = os.environ.get("RAY_ADDRESS") or "local"  # Ray sets this inside a job
     try:
-        if address == "local":
-            placement = local_placement(settings)
+        if _address() == "local":
             _start_private_ray()
         else:
-            _join(address)
-            placement = _cluster_placement(settings)
-        yield placement
+            _join(_address())
+        yield
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def placed(settings: Training) -> Iterator[Placement]:
+    """Connects. On one machine, what cannot fit is refused before Ray starts."""
+    placement = None if has_cluster() else place(settings, this_machine(), fixed=True)
+    with connected():
+        yield placement or place(settings, possible_nodes(), fixed=False)
+
+
+@contextmanager
+def quiet(name: str) -> Iterator[None]:
+    """Silence one of Ray's loggers, whose news raymeta gives in its own words."""
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def this_node() -> dict[str, str]:
+    """A label selector for the caller's node."""
+    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+
+
+def live_nodes() -> list[Node]:
+    resources = [entry["Resources"] for entry in ray.nodes() if entry["Alive"]]
+    return [Node(own.get("CPU", 0), own.get("GPU", 0)) for own in resources]
+
+
+def possible_nodes() -> list[Node]:
+    """What an autoscaler may launch, or else what is there."""
+    config = state.state.get_cluster_config()
+    launchable = [
+        Node(group.resources.get("CPU", 0), group.resources.get("GPU", 0))
+        for group in (config.node_group_configs if config else ())
+        for _ in range(group.max_count if group.max_count >= 0 else _UNLIMITED_NODES)
+    ]
+    return max(live_nodes(), launchable, key=lambda nodes: sum(n.cpus + n.gpus for n in nodes))
 
 
 def _start_private_ray() -> None:
@@ -45,7 +91,7 @@ def _start_private_ray() -> None:
     with (
         mock.patch.dict(os.environ, _PRIVATE_RAY),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        mock.patch.object(Node, "start_api_server"),
+        mock.patch.object(node.Node, "start_api_server"),
     ):
         ray.init(
             address="local",
@@ -58,19 +104,9 @@ def _start_private_ray() -> None:
 
 def _join(address: str) -> None:
     try:
-        ray.init(address=address, logging_level=logging.ERROR)
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:  # connection, token and version errors share no base class
         raise RaymetaError(
             f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {first_line(error)} "
             "Unset RAY_ADDRESS to run on this machine."
         ) from error
-
-
-def _cluster_placement(settings: Training) -> Placement:
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    with_cpus = [node for node in nodes if node.get("CPU")]
-    if not with_cpus:
-        raise RaymetaError("The Ray cluster has no node with CPUs. Add a worker node.")
-    with_gpus = [node for node in with_cpus if node.get("GPU") and settings.gpus_per_worker != 0]
-    gpus = sum(node["GPU"] for node in with_gpus)
-    return place(settings, [node["CPU"] for node in with_gpus or with_cpus], gpus)

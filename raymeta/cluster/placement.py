@@ -1,6 +1,8 @@
 """How many actors a run gets, and the threads, GPU share and memory of each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from ray._common.utils import get_system_memory
@@ -10,46 +12,83 @@ from raymeta.errors import RaymetaError
 from raymeta.settings.recipe import Training
 
 
+class Node(NamedTuple):
+    cpus: float
+    gpus: float
+
+
 @dataclass(frozen=True)
 class Placement:
     workers: int
-    threads: int
-    cpus: float  # reserved from Ray; below `threads` when workers outnumber cores
+    most_workers: int  # once more nodes have joined
+    cpus: float  # reserved from Ray; below 1 where workers outnumber this machine's cores
     gpus: float
-    workers_per_node: int
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
+    def room(self, nodes: Sequence[Node]) -> int:
+        """How many such actors the nodes hold."""
+        return sum(
+            int(min(node.cpus / self.cpus, node.gpus / self.gpus if self.gpus else 1e9) + 1e-6)
+            for node in nodes
+        )
 
 
-def place(settings: Training, node_cpus: list[float], gpus: float) -> Placement:
-    each = settings.gpus_per_worker
+def this_machine() -> list[Node]:
+    # torch counts only CUDA cards; Ray would also count Apple's GPU.
+    return [Node(get_num_cpus(), torch.cuda.device_count())]
+
+
+def place(settings: Training, nodes: Sequence[Node], *, fixed: bool) -> Placement:
+    """On `fixed` nodes, workers share cores if they must. Elsewhere the extra ones wait."""
+    nodes = [node for node in nodes if node.cpus]
+    if not nodes:
+        raise RaymetaError("The Ray cluster has no node with CPUs. Add a worker node.")
+    gpus = sum(node.gpus for node in nodes)
+    each = _gpus_each(settings, gpus)
+    nodes = [node for node in nodes if node.gpus or not each]
+    capacity = int(gpus * int(1 / each) if each else sum(node.cpus for node in nodes))
+    most = settings.outer.tasks_per_step  # more would have nothing to do
+    if settings.workers == "auto":
+        workers = min(max(1, capacity), most)
+    else:
+        workers = most = min(settings.workers, most)
+    if each and workers > capacity:
+        sharing = settings.transport != "collective"
+        raise RaymetaError(
+            f"{workers} workers with {each:g} GPU each do not fit on {gpus:g} GPUs. Lower "
+            f"workers{', or share the cards with a smaller gpus_per_worker' * sharing}."
+        )
+    per_node = max(-(-workers // len(nodes)), 1)
+    if each:  # nodes may differ in their number of cards
+        per_node = max(per_node, min(workers, int(max(node.gpus for node in nodes) / each)))
+    share = min(node.cpus for node in nodes) / per_node
+    cpus = int(share) or (int(share * 1000) / 1000 if fixed or each else 1)
+    return Placement(workers, most, cpus, each)
+
+
+def _gpus_each(settings: Training, gpus: float) -> float:
+    each, collective = settings.gpus_per_worker, settings.transport == "collective"
     if each == "auto":  # a whole card, or an even part of one where workers outnumber them
-        sharing = 1 if settings.workers == "auto" or not gpus else -(-settings.workers // gpus)
-        each = int(1000 * min(1.0, gpus) / sharing) / 1000
+        if settings.workers == "auto" or not gpus or collective:
+            return min(1.0, gpus)
+        return int(1000 / -(-min(settings.workers, settings.outer.tasks_per_step) // gpus)) / 1000
     if each > gpus:
         raise RaymetaError(
             f"gpus_per_worker is {each:g}, but there is no CUDA GPU. Set it to auto or 0."
         )
-    cores = sum(node_cpus)
-    capacity = int(gpus * int(1 / each) if each else cores)
-    wanted = max(1, capacity) if settings.workers == "auto" else settings.workers
-    workers = min(wanted, settings.outer.tasks_per_step)  # more would have nothing to do
-    if each and workers > capacity:
+    if collective and 0 < each < 1:
         raise RaymetaError(
-            f"{workers} workers with {each:g} GPU each do not fit on {gpus:g} GPUs. "
-            "Lower workers, or share the cards with a smaller gpus_per_worker."
+            f"gpus_per_worker is {each:g}, but NCCL needs a whole GPU for each worker. Set it to "
+            "1, or transport to object_store."
         )
-    per_node = -(-workers // len(node_cpus))
-    share = min(node_cpus) / per_node
-    cpus = int(share) or int(share * 1000) / 1000
-    return Placement(workers, max(1, int(share)), cpus, each, per_node)
-
-
-def local_placement(settings: Training) -> Placement:
-    # torch counts only CUDA cards; Ray would also count Apple's GPU.
-    return place(settings, [get_num_cpus()], torch.cuda.device_count())
+    return each
 
 
 def graph_budget_bytes(placement: Placement) -> int:
     """What one actor on this node may spend on an episode's graphs."""
     if placement.gpus:
         return int(0.6 * placement.gpus * torch.cuda.get_device_properties(0).total_memory)
-    return int(0.4 * get_system_memory() / placement.workers_per_node)
+    return int(0.4 * get_system_memory() * min(1, placement.cpus / get_num_cpus()))

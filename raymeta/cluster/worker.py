@@ -1,13 +1,15 @@
 """The actor: it owns tasks, runs their episodes and sums its own gradients."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import ray
 import torch
 
 from raymeta.cluster.placement import Placement, graph_budget_bytes
-from raymeta.meta.blocks import blocks_for
+from raymeta.meta.blocks import Blocks, blocks_for
 from raymeta.meta.devices import keep_freed_memory
 from raymeta.meta.episodes import Episode
 from raymeta.meta.learner import Learner, LearnerSettings, Validation
@@ -15,6 +17,11 @@ from raymeta.protocol import Model, Task
 
 # Arrays cross the object store without being copied or pickled; tensors do not.
 Arrays = dict[str, np.ndarray]
+
+
+class Losses(NamedTuple):
+    values: list[float | None]  # for each episode; None where it was not finite
+    seconds: float  # in the episodes themselves
 
 
 class Worker:
@@ -33,33 +40,41 @@ class Worker:
         self.task_refs = tasks
         self.tasks: dict[int, Task] = {}
 
-    def gradients(
-        self, weights: Arrays, episodes: Sequence[Episode]
-    ) -> tuple[list[float | None], Arrays]:
-        """Each episode's loss, and the sum of the gradients of those that were finite."""
-        self._load(weights)
+    def gradients(self, weights: Arrays, episodes: Sequence[Episode]) -> tuple[Losses, Arrays]:
+        self.load(weights)
+        losses, sums = self.sum_gradients(episodes)
+        return losses, as_arrays(sums)
+
+    def validate(self, weights: Arrays, episodes: Sequence[Episode]) -> list[Validation]:
+        self.load(weights)
+        return [self.learner.validate(self._task(episode), episode) for episode in episodes]
+
+    def load(self, weights: Arrays) -> None:
+        for block, values in weights.items():
+            self.learner.weights[block].copy_(borrowed(values))
+
+    def sum_gradients(self, episodes: Sequence[Episode]) -> tuple[Losses, Blocks]:
+        """Of the episodes that were finite."""
         tasks = [self._task(episode) for episode in episodes]
         learner = self.learner
         sums = learner.layout.zeros(blocks_for(task.head for task in tasks), learner.inner.device)
+        started = time.perf_counter()
         losses = [
             learner.add_gradient(task, episode, sums)
             for task, episode in zip(tasks, episodes, strict=True)
         ]
         heads = [task.head for task, loss in zip(tasks, losses, strict=True) if loss is not None]
-        return losses, {block: sums[block].cpu().numpy() for block in blocks_for(heads)}
-
-    def validate(self, weights: Arrays, episodes: Sequence[Episode]) -> list[Validation]:
-        self._load(weights)
-        return [self.learner.validate(self._task(episode), episode) for episode in episodes]
-
-    def _load(self, weights: Arrays) -> None:
-        for block, values in weights.items():
-            self.learner.weights[block].copy_(borrowed(values))
+        finite = {block: sums[block] for block in blocks_for(heads)}
+        return Losses(losses, time.perf_counter() - started), finite
 
     def _task(self, episode: Episode) -> Task:
         if episode.task not in self.tasks:
             self.tasks[episode.task] = ray.get(self.task_refs[episode.task])
         return self.tasks[episode.task]
+
+
+def as_arrays(tensors: Mapping[str, torch.Tensor]) -> Arrays:
+    return {name: value.cpu().numpy() for name, value in tensors.items()}
 
 
 def borrowed(values: np.ndarray) -> torch.Tensor:

@@ -68,13 +68,13 @@ def read_corpus(name: str, split: str | None, data_dir: DataDir) -> Split:
             "RAYMETA_DATA."
         )
         if not corpus.hub:
-            folder = _folder(data_dir) or "the data folder"
+            folder = data_folder(data_dir) or "the data folder"
             raise RaymetaError(f"The {split} split of {name} is not in {folder}. {remedy}")
         result = Split(_from_hub(corpus, split, remedy), corpus.hub, sample=False)
     return Split(_with_label_names(result.frame, corpus, name), result.origin, result.sample)
 
 
-def _folder(data_dir: DataDir) -> Path | None:
+def data_folder(data_dir: DataDir) -> Path | None:
     name = data_dir or os.environ.get("RAYMETA_DATA")
     if name and not Path(name).expanduser().is_dir():
         raise RaymetaError(
@@ -84,7 +84,7 @@ def _folder(data_dir: DataDir) -> Path | None:
 
 
 def _locate(files: list[File], data_dir: DataDir) -> tuple[Path, File] | None:
-    folder = _folder(data_dir)
+    folder = data_folder(data_dir)
     present = ((folder / file.path, file) for file in files if folder)
     return next(((path, file) for path, file in present if path.is_file()), None)
 

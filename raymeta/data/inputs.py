@@ -15,6 +15,8 @@ from raymeta.data.corpora import DataDir, find_corpus, read_corpus, scoring_spli
 from raymeta.data.tables import READERS, read_table
 from raymeta.errors import RaymetaError, suggestion
 from raymeta.settings.source import Reading, Source
+from raymeta.storage.addresses import remote
+from raymeta.storage.places import local_copy
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?")
 _FAMILIES = {name.partition("/")[0] for name in CORPORA}
@@ -86,7 +88,7 @@ def open_input(data: Any, reading: Reading, data_dir: DataDir, *, scoring: bool 
         return Input(data, split.frame, reading, find_corpus(data), split.origin, split.sample)
     title = "the data"
     if isinstance(data, str | os.PathLike):
-        title, path = os.fspath(data), Path(data).expanduser()
+        title, path = remote(data) or os.fspath(data), local_copy(data)
         if path.is_dir():
             data = hub.load_dataset(str(path), "Give one file, or a folder in the Hub's layout.")
         elif isinstance(data, os.PathLike) or path.exists() or path.suffix.lower() in READERS:

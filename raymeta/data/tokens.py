@@ -1,9 +1,7 @@
 """Tokenise texts: in memory for a few, or once into a memory-mapped cache for a task."""
 
-import os
 from collections.abc import Sequence
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ import xxhash
 
 from raymeta.batches import Tokens
 from raymeta.data.cells import CHUNK_ROWS
-from raymeta.files import staged
+from raymeta.files import cache_folder, staged
 
 _CACHE_VERSION = 1
 _ARRAYS = ("ids", "segments", "offsets", "cut")
@@ -67,7 +65,7 @@ def tokenise_cached(
     digest.update((backend.to_str() if backend else repr(tokenizer.get_vocab())).encode())
     for text in chain(texts, () if pairs is None else pairs):
         digest.update(f"{len(text)} {text}".encode())
-    folder = _cache_folder() / digest.hexdigest()
+    folder = cache_folder("tokens") / digest.hexdigest()
     if not folder.is_dir():
         tokens, cut = tokenise(tokenizer, texts, pairs, max_length)
         try:
@@ -82,7 +80,3 @@ def tokenise_cached(
         np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in _ARRAYS
     )
     return Tokens(ids, segments, offsets), cut
-
-
-def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "raymeta" / "tokens"

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raymeta.errors import RaymetaError, listing
-from raymeta.files import staged
+from raymeta.storage.addresses import Address
+from raymeta.storage.places import require_writable, written
 
 Frames = Iterable[pd.DataFrame]
 # A spreadsheet would run these. A signed number, or a lone sign, is not a formula.
@@ -21,14 +22,16 @@ _FORMULA = re.compile(r"(?![-+]\d[\d.,]*(?:[eE][-+]?\d+)?%?\Z)(?:\s*[-+=@].|[\t\
 _XLSX_ROWS, _XLSX_CELL_CHARS = 1_048_576, 32_767
 
 
-def writer_for(path: Path) -> Callable[[Frames], None]:
+def writer_for(address: Address) -> Callable[[Frames], None]:
     """Checks the path at once. The file appears only when all of it is written."""
+    path = Path(address)
     write = _WRITERS.get(path.suffix.lower())
     if write is None or path.is_dir():
-        raise RaymetaError(f"--output {path} should be a file that ends in {listing(_WRITERS)}.")
+        raise RaymetaError(f"--output {address} should be a file that ends in {listing(_WRITERS)}.")
+    require_writable(address)
 
     def write_whole(frames: Frames) -> None:
-        with staged(path) as draft:
+        with written(address) as draft:
             write(frames, draft)
 
     return write_whole

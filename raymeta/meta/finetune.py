@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 
 from raymeta.batches import TextBatch
 from raymeta.errors import DivergedError
@@ -41,21 +43,28 @@ def finetune(
     settings: Finetuning,
     seed: int,
     on_step: Callable[[int, float], None],
+    *,
+    parallel: bool = False,
 ) -> None:
+    """With `parallel`, each process of the `torch.distributed` group takes its part of a batch."""
     schedule, device = settings.schedule, model.encoder.device
+    rank, size = (dist.get_rank(), dist.get_world_size()) if parallel else (0, 1)
+    forward = DistributedDataParallel(model, find_unused_parameters=True) if parallel else model
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.01, fused=True)
     rng = np.random.default_rng(seed)
     batches: list[np.ndarray] = []
     model.train(settings.dropout)
-    with seeded(device, seed):
+    with seeded(device, seed + rank):
         for step in range(1, schedule.steps + 1):
             if not batches:
                 count = -(-len(rows) // settings.batch_size)
                 batches = np.array_split(rng.permutation(len(rows)), count)
-            batch = rows.take(batches.pop())
+            drawn = batches.pop()
+            own = drawn[rank::size]
+            batch = rows.take(own if len(own) else drawn[:1])  # an idle process still takes part
             with autocast(device, "auto"):
-                loss = model.loss(model(batch), batch)
-            loss.backward()
+                loss = model.loss(forward(batch), batch)
+            (loss * (size * len(own) / len(drawn))).backward()
             if not torch.nn.utils.clip_grad_norm_(
                 model.parameters(), schedule.clip_norm
             ).isfinite():

@@ -1,6 +1,7 @@
 """Runs episodes on one device and sums their gradients. An actor is a thin shell around this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,6 +36,16 @@ class Validation:
     loss: float
 
 
+@contextmanager
+def _naming_lack_of_memory(task: Task) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise RaymetaError(f"Task {task.name!r} ran out of memory. {MEMORY_REMEDY}") from error
+        raise
+
+
 class Learner:
     def __init__(self, model: Model, settings: LearnerSettings, memory_bytes: int) -> None:
         """`memory_bytes` is what an episode's graphs may take before it is recomputed."""
@@ -49,6 +60,15 @@ class Learner:
 
         If either is not finite, nothing is added and the result is None.
         """
+        with _naming_lack_of_memory(task):
+            return self._add_gradient(task, episode, sums)
+
+    def validate(self, task: Task, episode: Episode) -> Validation:
+        """Adapt to the support rows without dropout, then score the query rows."""
+        with _naming_lack_of_memory(task):
+            return self._validate(task, episode)
+
+    def _add_gradient(self, task: Task, episode: Episode, sums: Blocks) -> float | None:
         self.model.train()
         rng = np.random.default_rng(episode.key)
         blocks = blocks_for([task.head])
@@ -58,7 +78,7 @@ class Learner:
             task.sample(rng, episode.sizes),
         )
         seeded = [SeededBatch(batch, int(rng.integers(2**63))) for batch in batches]
-        loss, grads = self._differentiate(task, start, seeded)
+        loss, grads = self._differentiate(start, seeded)
         norm = torch.nn.utils.get_total_norm(grads.values())
         if not torch.isfinite(loss + norm):
             return None
@@ -69,8 +89,7 @@ class Learner:
                 total.add_(grads[name])
         return float(loss)
 
-    def validate(self, task: Task, episode: Episode) -> Validation:
-        """Adapt to the support rows without dropout, then score the query rows."""
+    def _validate(self, task: Task, episode: Episode) -> Validation:
         support, query = self._moved(task.sample(np.random.default_rng(episode.key), episode.sizes))
         model = self.model.for_new_task(support).eval()
         inner = InnerLoop(model, self.settings.inner_lr, self.settings.precision)
@@ -102,16 +121,15 @@ class Learner:
     def _moved(self, batches: Sequence[Batch]) -> list[Batch]:
         return tree_map_only(Tensor, lambda value: value.to(self.inner.device), list(batches))
 
-    def _differentiate(
-        self, task: Task, start: Weights, batches: list[SeededBatch]
-    ) -> tuple[Tensor, Weights]:
-        for algorithm in self._attempts([rows.batch for rows in batches]):
+    def _differentiate(self, start: Weights, batches: list[SeededBatch]) -> tuple[Tensor, Weights]:
+        *hopeful, last = self._attempts([rows.batch for rows in batches])
+        for algorithm in hopeful:
             try:
                 return algorithm(self.inner, start, batches[:-1], batches[-1])
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
                     raise
-        raise RaymetaError(f"Task {task.name!r} ran out of memory. {MEMORY_REMEDY}")
+        return last(self.inner, start, batches[:-1], batches[-1])
 
     def _attempts(self, batches: Sequence[Batch]) -> list[Algorithm]:
         """The algorithm, and what to try next should it run out of memory."""

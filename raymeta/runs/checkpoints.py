@@ -27,9 +27,10 @@ class CheckpointStore:
             for block, shapes in layout.shapes.items()
         }
 
-    def save(self, step: int, state: State) -> None:
+    def save(self, step: int, state: State, best_step: int | None) -> None:
+        """Keeps the newest few, and that of `best_step`."""
         try:
-            with staged(self.folder / f"step-{step:08d}") as draft:
+            with staged(self._path(step)) as draft:
                 draft.mkdir()
                 save_file(state, draft / "state.safetensors")
                 manifest = {
@@ -44,31 +45,43 @@ class CheckpointStore:
                 f"Cannot write a checkpoint in {self.folder}: {first_line(error)}. Earlier ones "
                 "are whole: free some space, then continue with --resume."
             ) from error
-        for old in self._newest_first()[self.keep :]:
-            remove(old)
+        for old in self._steps()[: -self.keep]:
+            if old != best_step:
+                remove(self._path(old))
 
     def latest(self) -> tuple[int, State] | None:
-        """The newest whole checkpoint. Damaged ones are set aside."""
-        for path in self._newest_first():
-            try:
-                manifest = json.loads((path / "manifest.json").read_text())
-                if manifest["format_version"] > FORMAT_VERSION:
-                    raise RaymetaError(f"{path} is from a newer raymeta. Upgrade to resume it.")
-                if manifest["checksum"] != _checksum(path / "state.safetensors"):
-                    raise ValueError("its checksum differs")
-            except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
-                log.warning("%s is damaged (%s); using the one before.", path, first_line(error))
+        for step in reversed(self._steps()):
+            if state := self.load(step, "using the one before"):
+                return step, state
+        return None
+
+    def load(self, step: int, otherwise: str) -> State | None:
+        """None for a damaged checkpoint, which is set aside."""
+        path = self._path(step)
+        try:
+            manifest = json.loads((path / "manifest.json").read_text())
+            if manifest["format_version"] > FORMAT_VERSION:
+                raise RaymetaError(f"{path} is from a newer raymeta. Upgrade to resume it.")
+            if manifest["checksum"] != _checksum(path / "state.safetensors"):
+                raise ValueError("its checksum differs")
+            if manifest["layout"] != self.layout:
+                raise RaymetaError(f"{path} holds other parameters than this model has.")
+        except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
+            log.warning(
+                "Checkpoint %s is damaged (%s); %s.", path.name, first_line(error), otherwise
+            )
+            if path.exists():
                 aside = path.with_name(f"damaged-{path.name}")
                 remove(aside)
                 path.rename(aside)
-                continue
-            if manifest["layout"] != self.layout:
-                raise RaymetaError(f"{path} holds other parameters than this model has.")
-            return manifest["step"], load_file(path / "state.safetensors")
-        return None
+            return None
+        return load_file(path / "state.safetensors")
 
-    def _newest_first(self) -> list[Path]:
-        return sorted(self.folder.glob("step-*"), reverse=True)
+    def _path(self, step: int) -> Path:
+        return self.folder / f"step-{step:08d}"
+
+    def _steps(self) -> list[int]:
+        return sorted(int(path.name[5:]) for path in self.folder.glob("step-" + "[0-9]" * 8))
 
 
 def _checksum(path: Path) -> str:

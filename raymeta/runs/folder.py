@@ -1,4 +1,4 @@
-"""A run folder: claimed by one process, and resumed only with the same settings and data."""
+"""A run's or sweep's folder: claimed by one process, resumed only with the same inputs."""
 
 import json
 import os
@@ -8,104 +8,122 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from filelock import FileLock, Timeout
-
-from raymeta.errors import RaymetaError
-from raymeta.files import PARTIAL, remove, require_vacant, staged
+from raymeta.errors import RaymetaError, first_line
+from raymeta.files import PARTIAL, remove, staged
 from raymeta.settings.yaml_files import read_yaml, write_yaml
+from raymeta.storage import places
+from raymeta.storage.addresses import Address, remote
 
 FORMAT_VERSION = 1
+Kind = Literal["run", "sweep"]
 # These change where and how fast a run goes, not what it computes. Data and encoders are
 # compared by their content instead.
 _FREE_ON_RESUME = re.compile(
-    r"workers|gpus_per_worker|checkpoints\..*|inner\.recompute|encoder|\w+\.\d+\.path"
+    r"workers|gpus_per_worker|transport|deadline_seconds|checkpoints\..*|inner\.recompute"
+    r"|encoder|\w+\.\d+\.(path|dataset)"
 )
 
 
 @dataclass(frozen=True)
 class Run:
-    path: Path
-
-    @classmethod
-    def at(cls, output: str | os.PathLike[str] | None) -> "Run":
-        """Without a place, a new folder under `runs/`."""
-        default = Path("runs", datetime.now().strftime("%Y%m%d-%H%M%S-%f"))
-        return cls(Path(output or default).expanduser())
+    address: Address
 
     def __fspath__(self) -> str:
-        return str(self.path)
+        return os.fspath(self.address)
+
+    @property
+    def path(self) -> Path:
+        """The folder on this machine. A run in a bucket is downloaded."""
+        return places.local_copy(self.address)
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """One record for each finished step."""
-        lines = (self.path / "metrics.jsonl").read_text().splitlines(keepends=True)
+        lines = places.read_text(self.address, "metrics.jsonl").splitlines(keepends=True)
         return [json.loads(line) for line in lines if line.endswith("\n")]
 
     @property
     def losses(self) -> list[float | None]:
         return [record["loss"] for record in self.metrics]
 
-    def check_output(self, resume: bool) -> None:
-        if not resume:
-            require_vacant(self.path, "Choose another --output, or continue a run with --resume.")
-        elif not (self.path / "run.json").is_file():
-            require_vacant(self.path, "It is not a run folder, so there is nothing to resume.")
 
-    @contextmanager
-    def claimed(
-        self, recipe: Mapping[str, Any], inputs: Mapping[str, Any], resume: bool
-    ) -> Iterator[None]:
-        """`inputs` describes the data and starting weights, with fingerprints of each."""
-        self.check_output(resume)
-        self.path.mkdir(parents=True, exist_ok=True)
+def checked_output(output: Address | None, kind: Kind, resume: bool) -> str:
+    """Without a place, a new folder under `runs/`."""
+    output = output or Path("runs", datetime.now().strftime("%Y%m%d-%H%M%S-%f"))
+    address = remote(output) or str(Path(output).expanduser())
+    if not resume:
+        places.require_vacant(
+            address, f"Choose another --output, or continue a {kind} with --resume."
+        )
+    elif places.is_file(address, f"{kind}.json"):
+        places.require_writable(address)
+    else:
+        places.require_vacant(address, f"It is not a {kind} folder, so there is nothing to resume.")
+    return address
+
+
+@contextmanager
+def claimed(
+    address: str, kind: Kind, recipe: Mapping[str, Any], inputs: Mapping[str, Any], resume: bool
+) -> Iterator[places.Folder]:
+    """`inputs` describes the data and starting weights, with fingerprints of each."""
+    with places.held(address) as folder:
+        manifest = folder.path / f"{kind}.json"
+        fresh = not manifest.is_file()
+        if not fresh and not resume:
+            raise RaymetaError(f"Another {kind} has taken {address}. Choose another --output.")
         try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout as error:
-            raise RaymetaError(f"Another run is using {self.path}. Stop it first.") from error
-        with lock:
-            fresh = not (self.path / "run.json").is_file()
             if fresh:
-                write_yaml(recipe, self.path / "recipe.yaml")
-                (self.path / "metrics.jsonl").touch()
-                with staged(self.path / "run.json") as draft:
+                write_yaml(recipe, folder.path / "recipe.yaml")
+                with staged(manifest) as draft:
                     record = {"format_version": FORMAT_VERSION, **inputs}
                     draft.write_text(json.dumps(record, indent=1))
             else:
-                self._require_same(recipe, inputs)
-            for leftover in list(self.path.rglob(f"{PARTIAL}*")):
+                _require_same(address, manifest, {**recipe, **inputs})
+            for leftover in list(folder.path.rglob(f"{PARTIAL}*")):
                 remove(leftover)
-            try:
-                yield
-            except RaymetaError:
-                if fresh and not self.metrics:  # so that the corrected command can use the folder
-                    for name in (
-                        "run.json",
-                        "recipe.yaml",
-                        "metrics.jsonl",
-                        "tensorboard",
-                        ".lock",
-                    ):
-                        remove(self.path / name)
+            yield folder
+        except (RaymetaError, OSError) as error:
+            if fresh and not _has_results(folder.path):  # the corrected command can use it
+                for name in (manifest.name, "recipe.yaml", "metrics.jsonl", "tensorboard"):
+                    remove(folder.path / name)
+                remove(folder.path / places.LOCK)
+            if isinstance(error, RaymetaError):
                 raise
-
-    def _require_same(self, recipe: Mapping[str, Any], inputs: Mapping[str, Any]) -> None:
-        stored = json.loads((self.path / "run.json").read_text())
-        if stored.pop("format_version") > FORMAT_VERSION:
-            raise RaymetaError(f"{self.path} is from a newer raymeta. Upgrade to resume it.")
-        before = dict(_leaves(read_yaml(self.path / "recipe.yaml") | stored))
-        now = dict(_leaves({**recipe, **inputs}))
-        changes = [
-            f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
-            for key in before | now
-            if before.get(key) != now.get(key) and not _FREE_ON_RESUME.fullmatch(key)
-        ]
-        if changes:
             raise RaymetaError(
-                f"Cannot resume {self.path} with other settings or data: {'; '.join(changes[:5])}. "
-                "Restore them, or choose another --output."
-            )
+                f"Cannot write in {folder.path}: {first_line(error)}. Earlier checkpoints are "
+                "whole: mend that, then continue with --resume."
+            ) from error
+
+
+def _has_results(folder: Path) -> bool:
+    records = (folder / "metrics.jsonl", folder / "trials.json")
+    return any(path.is_file() and path.stat().st_size for path in records)
+
+
+def _require_same(address: str, manifest: Path, given: Mapping[str, Any]) -> None:
+    try:
+        stored = json.loads(manifest.read_text())
+        if stored.pop("format_version") > FORMAT_VERSION:
+            raise RaymetaError(f"{address} is from a newer raymeta. Upgrade to resume it.")
+        before = dict(_leaves(read_yaml(manifest.with_name("recipe.yaml")) | stored))
+    except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
+        raise RaymetaError(
+            f"Cannot resume {address}: its {manifest.name} or recipe.yaml is damaged."
+        ) from error
+    now = dict(_leaves(given))
+    changes = [
+        f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
+        for key in before | now
+        if before.get(key) != now.get(key) and not _FREE_ON_RESUME.fullmatch(key)
+    ]
+    if changes:
+        raise RaymetaError(
+            f"Cannot resume {address} with other settings or data: {'; '.join(changes[:5])}. "
+            "Restore them, or choose another --output."
+        )
 
 
 def _leaves(value: Any, *path: object) -> Iterator[tuple[str, Any]]:

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +12,8 @@ from raymeta.errors import RaymetaError, listing
 from raymeta.settings.section import Count, Natural, Positive, Rate, Section, Share
 from raymeta.settings.source import Source
 from raymeta.settings.yaml_files import parse_yaml, read_yaml
+from raymeta.storage.addresses import Address, absolute, remote
+from raymeta.storage.places import local_copy
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 DEFAULT_MAX_LENGTH = 128
@@ -65,7 +67,13 @@ class Training(Section):
     workers: Count | Literal["auto"] = "auto"
     gpus_per_worker: Annotated[Rate, Field(le=1)] | Literal["auto"] = "auto"
     precision: Literal["auto", "float32", "bf16"] = "auto"
+    transport: Literal["object_store", "collective"] = "object_store"
+    deadline_seconds: Positive | Literal["auto"] = "auto"
     seed: Natural = 0
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting as plain values, with the defaults filled in."""
+        return self.model_dump(mode="json", exclude_none=True)
 
 
 class Recipe(Training):
@@ -79,43 +87,74 @@ class Recipe(Training):
     exclude: list[Source] = Field(default_factory=list)
 
 
-def find_recipe(name: str | os.PathLike[str]) -> Path | None:
-    candidates = (Path(name).expanduser(), BUNDLED / f"{os.fspath(name)}.yaml")
+def find_recipe(name: Address) -> Path | None:
+    candidates = (local_copy(name), BUNDLED / f"{os.fspath(name)}.yaml")
     return next((path for path in candidates if path.is_file()), None)
 
 
-def load_recipe(recipe: RecipeLike, overrides: Sequence[str] = ()) -> Recipe:
-    """Paths in a file are relative to it; those in a mapping or an override, to the caller."""
+def read_settings(path: Path, name: Address) -> tuple[dict[str, Any], str]:
+    """The keys of the file that `find_recipe(name)` found, and the folder of its paths."""
+    values = read_yaml(path)
+    if not isinstance(values, dict):
+        raise RaymetaError(f"{path} should hold keys and values, such as `tasks: [...]`.")
+    return values, url.rpartition("/")[0] if (url := remote(name)) else absolute(path.parent)
+
+
+def load_recipe(
+    recipe: RecipeLike, overrides: Sequence[str] = (), *, folder: Address = "."
+) -> Recipe:
+    """Paths in a file are relative to it; those in a mapping or an override, to `folder`."""
     if isinstance(recipe, Mapping):
         values, origin = copy.deepcopy(dict(recipe)), "The recipe"
     elif path := find_recipe(recipe):
-        values, origin = read_yaml(path), str(path)
-        if not isinstance(values, dict):
-            raise RaymetaError(f"{path} should hold keys and values, such as `tasks: [...]`.")
-        _anchor_paths(values, path.parent)
+        (values, home), origin = read_settings(path, recipe), remote(recipe) or str(path)
+        _anchor_paths(values, home)
     else:
         bundled = listing(path.stem for path in BUNDLED.glob("*.yaml"))
         raise RaymetaError(f"There is no recipe {recipe}. Give a YAML file, or one of {bundled}.")
-    for override in overrides:
-        _apply(values, override)
-    _anchor_paths(values, Path.cwd())
-    return Recipe.checked(values, origin)
+    return _with(values, map(parse_override, overrides), folder, origin)
 
 
-def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    encoder = values.get("encoder")
-    if isinstance(encoder, str | Path) and (local := folder / Path(encoder).expanduser()).is_dir():
-        values["encoder"] = str(local.resolve())
-    for key in ("tasks", "validation", "exclude"):
-        for source in values[key] if isinstance(values.get(key), list) else []:
-            if isinstance(source, dict) and isinstance(source.get("path"), str | Path):
-                source["path"] = (folder / Path(source["path"]).expanduser()).absolute()
+def changed(recipe: Recipe, changes: Mapping[str, Any], folder: Address, origin: str) -> Recipe:
+    return _with(recipe.resolved(), copy.deepcopy(dict(changes)).items(), folder, origin)
 
 
-def _apply(values: dict[str, Any], override: str) -> None:
+def parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not equals:
         raise RaymetaError(f"{override!r} should be key=value, such as inner.lr=1e-3.")
+    return key, parse_yaml(text, repr(override))
+
+
+def file_entries(values: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each mapping and key in a recipe whose value may name a file or a folder."""
+    lists = (values.get(key) for key in ("tasks", "validation", "exclude"))
+    sources = [source for own in lists if isinstance(own, list) for source in own]
+    entries = [(source, key) for source in sources for key in ("path", "dataset")]
+    for entry, key in [(values, "encoder"), *entries]:
+        if isinstance(entry, dict) and isinstance(entry.get(key), str | Path):
+            yield entry, key
+
+
+def _with(
+    values: dict[str, Any], changes: Iterable[tuple[str, Any]], folder: Address, origin: str
+) -> Recipe:
+    for key, value in changes:
+        _apply(values, key, value)
+    _anchor_paths(values, folder)
+    return Recipe.checked(values, origin)
+
+
+def _anchor_paths(values: dict[str, Any], folder: Address) -> None:
+    for entry, key in file_entries(values):
+        anchored = absolute(entry[key], folder)
+        if key == "path":
+            entry[key] = anchored
+        elif Path(anchored).is_dir():  # or else it is a name on the Hub
+            entry[key] = str(Path(anchored).resolve())
+
+
+def _apply(values: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = key.split(".")
     node: Any = values
     try:
@@ -124,8 +163,8 @@ def _apply(values: dict[str, Any], override: str) -> None:
             child = node[place] if isinstance(node, list) else node.get(place) or {}
             node[place] = copy.copy(child)  # YAML aliases may share it
             node = node[place]
-        node[int(last) if isinstance(node, list) else last] = parse_yaml(text, repr(override))
+        node[int(last) if isinstance(node, list) else last] = value
     except (AttributeError, IndexError, TypeError, ValueError) as error:
-        raise RaymetaError(f"{override!r}: the recipe has no place {key!r}.") from error
+        raise RaymetaError(f"The recipe has no place {key!r}.") from error
     if rival := {"outer.steps": "epochs", "outer.epochs": "steps"}.get(key):
         node.pop(rival, None)

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import field_serializer, field_validator, model_validator
 
 from raymeta.settings.section import Count, Section, Share
+from raymeta.storage.addresses import remote
 
 Kind = Literal["classes", "scores"]
 
@@ -56,6 +57,10 @@ class Source(Reading):
         if self.validation_groups and not self.group_by:
             raise ValueError("validation_groups needs group_by")
         return self
+
+    @field_serializer("path", when_used="json-unless-none")
+    def _as_typed(self, path: Path) -> str:
+        return remote(path) or str(path)
 
     @property
     def title(self) -> str:

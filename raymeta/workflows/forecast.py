@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from raymeta.cluster.assignment import assign
-from raymeta.cluster.placement import graph_budget_bytes, local_placement
+from raymeta.cluster.placement import graph_budget_bytes, place, this_machine
 from raymeta.meta.blocks import blocks_for
 from raymeta.meta.learner import Learner
 from raymeta.settings.recipe import Recipe
@@ -19,7 +19,7 @@ _STEPS_SAMPLED = 50
 
 def forecast(recipe: Recipe, job: TextJob) -> str:
     """Times one typical episode as a worker would run it, and scales by the tokens planned."""
-    plan, placement = job.plan, local_placement(recipe)
+    plan, placement = job.plan, place(recipe, this_machine(), fixed=True)
     model = job.bundle.model.to("cuda" if placement.gpus else "cpu")
     learner = Learner(model, plan.learner, graph_budget_bytes(placement))
     steps = plan.schedule.steps

@@ -10,25 +10,31 @@ from raymeta.models.pretrained import load_pretrained
 from raymeta.models.saving import MANIFEST, TextBundle, load_bundle
 from raymeta.models.text import TextModel
 from raymeta.settings.recipe import DEFAULT_MAX_LENGTH
+from raymeta.storage.addresses import Address, absolute, remote
+from raymeta.storage.places import is_file, local_copy
 
 
-def model_folder(name: str | os.PathLike[str]) -> Path | None:
-    path = Path(name).expanduser()
-    for folder in (path, path / "model"):
-        if (folder / MANIFEST).is_file():
-            return folder
-    if (path / "run.json").is_file():
-        raise RaymetaError(f"The run in {path} has no model yet. Finish it with train --resume.")
+def model_folder(name: Address) -> Path | None:
+    for folder in (name, absolute("model", name)):
+        if is_file(folder, MANIFEST):
+            return local_copy(folder)
+    if is_file(name, "run.json"):
+        raise RaymetaError(
+            f"The run in {os.fspath(name)} has no model yet. Finish it with train --resume."
+        )
+    if is_file(name, "sweep.json"):
+        raise RaymetaError(f"{os.fspath(name)} is a sweep. Train its best.yaml to get a model.")
     return None
 
 
-def open_bundle(name: str | os.PathLike[str]) -> TextBundle:
+def open_bundle(name: Address) -> TextBundle:
     if folder := model_folder(name):
         return load_bundle(folder)
-    encoder, tokenizer = load_pretrained(os.fspath(name))
+    source = str(local_copy(name)) if remote(name) else os.fspath(name)
+    encoder, tokenizer = load_pretrained(source)
     max_length = min(DEFAULT_MAX_LENGTH, encoder.longest_row)
-    path = Path(name)
-    history = [{"stage": "pretrained", "encoder": path.name if path.is_dir() else os.fspath(name)}]
+    path = Path(source)
+    history = [{"stage": "pretrained", "encoder": path.name if path.is_dir() else source}]
     return TextBundle(
         TextModel(encoder, []), tokenizer, max_length, np.empty(0, np.uint64), history
     )

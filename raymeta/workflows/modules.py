@@ -14,7 +14,7 @@ from raymeta.errors import RaymetaError, first_line
 from raymeta.meta.inner import InnerLoop, SeededBatch, leaves
 from raymeta.models.saving import FORMAT_VERSION, MANIFEST
 from raymeta.protocol import Batch, Model, Task
-from raymeta.runs.folder import Run
+from raymeta.runs.folder import Run, checked_output
 from raymeta.settings.recipe import Training
 from raymeta.workflows.locating import model_folder
 from raymeta.workflows.planning import make_plan
@@ -35,7 +35,7 @@ def train_module(
     """Meta-train a copy of `model`. `settings` has a recipe's keys, less those about text."""
     checked = Training.checked(settings or {}, "The settings")
     _check_fit(model, tasks)
-    model, run = copy.deepcopy(model).cpu(), Run.at(output)
+    model, address = copy.deepcopy(model).cpu(), checked_output(output, "run", resume)
 
     def save(folder: Path) -> None:
         weights = {name: value.clone() for name, value in model.state_dict().items()}
@@ -44,8 +44,8 @@ def train_module(
         (folder / MANIFEST).write_text(json.dumps(manifest))
 
     records = {"training_rows": {task.name: {"rows": task.size} for task in tasks}}
-    carry_out(run, checked, model, make_plan(checked, tasks, validation), records, save, resume)
-    return run
+    plan = make_plan(checked, tasks, validation)
+    return carry_out(address, checked, model, plan, records, save, resume)
 
 
 def load_module(path: str | os.PathLike[str], model: M) -> M:

@@ -1,11 +1,10 @@
-"""`adapt`, `predict` and `evaluate`. None of them starts Ray."""
+"""`adapt`, `predict` and `evaluate`. None of them starts Ray unless asked to."""
 
 import copy
 import logging
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,13 +19,13 @@ from raymeta.data.rows import Rows, head_for, read_rows
 from raymeta.data.tasks import report_cut
 from raymeta.data.tokens import tokenise
 from raymeta.errors import RaymetaError, listing, suggestion
-from raymeta.files import require_vacant, staged
 from raymeta.meta.devices import default_device
 from raymeta.meta.finetune import Finetuning, finetune
 from raymeta.metrics import decode, measure
 from raymeta.models.saving import TextBundle, save_bundle
 from raymeta.progress import progress
 from raymeta.settings.source import Reading
+from raymeta.storage.places import require_vacant, written
 from raymeta.workflows.locating import open_bundle
 
 log = logging.getLogger(__name__)
@@ -50,9 +49,18 @@ class Predictor:
         self.bundle = bundle
 
     def adapt(
-        self, data: Any, *, seed: int = 0, data_dir: DataDir = None, **reading: Any
+        self,
+        data: Any,
+        *,
+        seed: int = 0,
+        workers: int | None = None,
+        data_dir: DataDir = None,
+        **reading: Any,
     ) -> "Predictor":
-        """A new model for the labels in `data`. This one stays as it is."""
+        """A new model for the labels in `data`. This one stays as it is.
+
+        With `workers`, fine-tuning is data-parallel on Ray.
+        """
         rows = read_rows(_open(data, reading, data_dir), seed=seed)
         rows.report(rows.source.title)
         corpus = rows.source.corpus
@@ -63,7 +71,12 @@ class Predictor:
         if finetuning := Finetuning.suited_to(len(batch), model.encoder.width):
             model = copy.deepcopy(model)
             with progress("Fine-tuning", finetuning.schedule.steps) as advance:
-                finetune(model, batch, finetuning, seed, advance)
+                if workers is None:
+                    finetune(model, batch, finetuning, seed, advance)
+                else:
+                    from raymeta.cluster.data_parallel import finetune_in_parallel
+
+                    finetune_in_parallel(model, batch, finetuning, seed, advance, workers)
         entry = {
             "stage": "adapt",
             "fine_tuned": bool(finetuning),
@@ -121,9 +134,8 @@ class Predictor:
         return result
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        path = Path(folder).expanduser()
-        require_vacant(path)
-        with staged(path) as draft:
+        require_vacant(folder)
+        with written(folder) as draft:
             draft.mkdir()
             save_bundle(self.bundle, draft)
 

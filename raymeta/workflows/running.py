@@ -2,44 +2,64 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
-from raymeta.files import staged
+from raymeta.files import remove, staged
 from raymeta.meta.plan import Plan
+from raymeta.models.saving import MANIFEST
 from raymeta.protocol import Model
-from raymeta.runs.folder import Run
+from raymeta.runs.folder import Run, claimed
 from raymeta.settings.recipe import Training
+from raymeta.storage.places import Folder
 
 log = logging.getLogger(__name__)
 
 
 def carry_out(
-    run: Run,
+    address: str,
     settings: Training,
     model: Model,
     plan: Plan,
     records: Mapping[str, Any],
     save_model: Callable[[Path], None],
     resume: bool,
-) -> None:
+) -> Run:
     """Leaves `model` with the trained weights."""
     from raymeta.cluster.driver import Driver  # Ray is imported only where it will start
 
-    resolved = settings.model_dump(mode="json", exclude_none=True)
-    inputs = {"steps": plan.schedule.steps, "starting_weights": _fingerprint(model), **records}
-    with run.claimed(resolved, inputs, resume):
-        Driver(model, plan, settings, run).train()
-        if not (run.path / "model").exists():
-            with staged(run.path / "model") as draft:
-                draft.mkdir()
-                save_model(draft)
-    log.info("The trained model is in %s.", run.path)
+    with claimed_run(address, settings, model, plan, records, resume) as folder:
+        driver = Driver(model, plan, settings, folder)
+        final = driver.train()
+        for name, weights in (("best", driver.best_weights()), ("model", final)):
+            if weights:
+                # Not earlier: on its way to the actors, each view would be pickled whole.
+                driver.layout.attach(model, weights)
+            if weights and not (folder.path / name / MANIFEST).is_file():
+                remove(folder.path / name)  # an upload may have been cut short
+                with staged(folder.path / name) as draft:
+                    draft.mkdir()
+                    save_model(draft)
+    log.info("The trained model is in %s.", address)
+    return Run(address)
 
 
-def _fingerprint(model: Model) -> str:
+def claimed_run(
+    address: str,
+    settings: Training,
+    model: Model,
+    plan: Plan,
+    records: Mapping[str, Any],
+    resume: bool,
+) -> AbstractContextManager[Folder]:
+    inputs = {"steps": plan.schedule.steps, "starting_weights": fingerprint(model), **records}
+    return claimed(address, "run", settings.resolved(), inputs, resume)
+
+
+def fingerprint(model: Model) -> str:
     digest = xxhash.xxh3_64()
     for parameter in model.parameters():
         digest.update(parameter.detach().cpu().contiguous().numpy().data)

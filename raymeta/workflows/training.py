@@ -6,7 +6,7 @@ from functools import partial
 
 from raymeta.data.corpora import DataDir
 from raymeta.data.selection import select
-from raymeta.runs.folder import Run
+from raymeta.runs.folder import Run, checked_output
 from raymeta.settings.recipe import RecipeLike, load_recipe
 
 
@@ -20,8 +20,7 @@ def train(
 ) -> Run:
     """`recipe` is a YAML file, a bundled name or a mapping. Overrides are `key=value`."""
     settings = load_recipe(recipe, overrides)
-    run = Run.at(output)
-    run.check_output(resume)
+    address = checked_output(output, "run", resume)
     selection = select(settings, data_dir)
 
     # torch takes seconds to import, so mistakes in the recipe and the data come first.
@@ -32,5 +31,4 @@ def train(
     job = prepare_text_job(settings, selection)
     del selection  # the texts are not needed while training
     save = partial(save_bundle, job.bundle)
-    carry_out(run, settings, job.bundle.model, job.plan, job.records, save, resume)
-    return run
+    return carry_out(address, settings, job.bundle.model, job.plan, job.records, save, resume)

@@ -1,0 +1,26 @@
+"""How long an actor may take over a call before it counts as frozen."""
+
+from typing import Literal
+
+_FEWEST_SECONDS = 30
+_UNTIMED_SECONDS = 300  # for each episode, until a call of that kind has been timed
+_MARGIN = 10
+
+
+class Deadlines:
+    def __init__(self, setting: float | Literal["auto"]) -> None:
+        self.setting = setting
+        self.slowest: dict[str, float] = {}  # seconds for a unit of cost, by method
+
+    def note(self, method: str, cost: float, seconds: float) -> None:
+        self.slowest[method] = max(self.slowest.get(method, 0), seconds / (cost or 1))
+
+    def seconds(self, method: str, cost: float, episodes: int, misses: int) -> float:
+        """Each miss gives the next try longer, in case the work was only slow."""
+        if self.setting != "auto":
+            allowed = self.setting
+        elif method in self.slowest:
+            allowed = max(_FEWEST_SECONDS, _MARGIN * self.slowest[method] * (cost or 1))
+        else:
+            allowed = _UNTIMED_SECONDS * max(1, episodes)
+        return allowed * 4**misses
