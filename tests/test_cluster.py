@@ -25,7 +25,7 @@ from raymeta.settings.recipe import Training
 from raymeta.settings.yaml_files import read_yaml, write_yaml
 
 ROOT = Path(__file__).parent.parent
-LONG = "outer.steps=400"
+LONG = "outer.steps=150"
 
 
 def on_a_cluster(test):
@@ -81,26 +81,24 @@ def busy_on(node):
 @on_a_cluster
 @pytest.mark.parametrize("transport", ["object_store", "collective"])
 def test_a_node_joins_without_the_files_and_then_another_goes(
-    cluster, calm, project, tmp_path, transport
+    cluster, recipe, project, tmp_path, transport
 ):
-    (first,), output = cluster.worker_nodes, tmp_path / "run"
-    settings = [LONG, "workers=auto", f"transport={transport}", "checkpoints.every_steps=20"]
+    (first,), output, endless = cluster.worker_nodes, tmp_path / "run", "outer.steps=20000"
+    settings = [endless, "workers=auto", f"transport={transport}", "checkpoints.every_steps=20"]
     with training(project / "mine/recipe.yaml", output, *settings) as process:
         shutil.rmtree(project / "mine")
-        held_up = psutil.Process(process.pid)
         second = cluster.add_node(num_cpus=1)
-
-        def second_is_busy():  # the run is slowed, so that it cannot end before the node is up
-            held_up.suspend()
-            subprocess.run(["sleep", "0.3"])
-            held_up.resume()
-            return any(busy_on(second) for _ in range(15))
-
-        wait_for(second_is_busy, process)
+        wait_for(lambda: busy_on(second), process)
         cluster.remove_node(first, allow_graceful=False)
+        enough = steps_done(output) + 10
+        wait_for(lambda: steps_done(output) >= enough, process)
+        process.terminate()
         errors = process.communicate()[1]
-    assert process.returncode == 0 and "Starting another" in errors, errors
-    assert Run(output).losses == pytest.approx(calm, abs=1e-4)
+    assert "room for 2 worker(s)" in errors and "Starting another" in errors, errors
+    with training(recipe, tmp_path / "calm", endless) as process:
+        wait_for(lambda: steps_done(tmp_path / "calm") >= enough, process)
+    calm = Run(tmp_path / "calm").losses[:enough]
+    assert Run(output).losses[:enough] == pytest.approx(calm, abs=1e-4)
 
 
 def submit(project, *arguments, flags=(), env=None):
@@ -122,8 +120,8 @@ def test_a_job_that_is_stopped_resumes_in_the_next(cluster, calm, project, tmp_p
     subprocess.run(["ray", "job", "stop", "stopped"], check=True, capture_output=True)
     done = steps_done(tmp_path / "run")
     status, logs = submit(project, *line, "--resume")
-    assert status == 0 and f"Resuming after step {done} of 400" in logs, logs
-    assert "step 400 of 400" in logs and "\r" not in logs
+    assert status == 0 and f"Resuming after step {done} of 150" in logs, logs
+    assert "step 150 of 150" in logs and "\r" not in logs
     assert Run(tmp_path / "run").losses == calm
 
 

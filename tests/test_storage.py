@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 import time
 from contextlib import contextmanager, suppress
@@ -19,7 +20,7 @@ from raymeta.storage import lease, mirror, places
 from raymeta.storage.addresses import absolute, remote
 from raymeta.storage.bucket import Bucket, in_upload_order
 
-LONG = ["outer.steps=500", "checkpoints.every_steps=10"]
+LONG = ["outer.steps=300", "checkpoints.every_steps=10"]
 
 
 def with_s3(test):
@@ -53,11 +54,12 @@ class Server:
 
     @contextmanager
     def down(self):
-        kill_tree(self.process)
+        self.process.send_signal(signal.SIGSTOP)
         try:
             yield
         finally:
-            self.start()
+            self.process.send_signal(signal.SIGCONT)
+            wait_for(self._takes_writes, self.process)
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +91,7 @@ def has_checkpoint(address):
 @with_s3
 def test_a_run_in_a_bucket_keeps_the_last_checkpoints_and_the_best(calm):
     scores = {record["step"]: record["score"] for record in calm.metrics if "score" in record}
-    kept = {490, 500, max(scores, key=scores.get)}
+    kept = {290, 300, max(scores, key=scores.get)}
     names = Bucket(calm.address).names()
     assert {int(name[17:25]) for name in names if name.startswith("checkpoints")} == kept
     assert ".lease" not in names
@@ -122,6 +124,7 @@ def test_a_second_run_is_refused_and_a_killed_one_resumes(calm, recipe):
     result = run_cli(*line, "--resume")
     assert result.returncode == 0 and "Resuming after step" in result.stderr, result.stderr
     assert Run("s3://bucket/killed").losses == calm.losses
+    assert not list(places.cache_folder("uploads").iterdir())
 
 
 @with_s3

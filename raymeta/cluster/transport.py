@@ -1,15 +1,18 @@
 """How weights and gradients travel: what a transport does, and the object store's way."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import ray
+from torch import Tensor
 
 from raymeta.cluster.assignment import assign
 from raymeta.cluster.pool import ActorPool, Call
 from raymeta.cluster.worker import Losses, Worker, as_arrays, borrowed
-from raymeta.meta.blocks import Blocks, blocks_for
+from raymeta.meta.blocks import blocks_for
 from raymeta.meta.episodes import Episode
 from raymeta.meta.learner import Validation
 from raymeta.meta.plan import Plan
@@ -63,6 +66,11 @@ def joined(episodes: Sequence[Episode], calls: Sequence[Call], parts: Sequence[L
     return Losses(values, max(part.seconds for part in parts))
 
 
+def _total(first: Tensor, *others: Tensor) -> Tensor:
+    """The parts are read-only, so only the first addition makes a new buffer."""
+    return reduce(Tensor.add_, others[1:], first + others[0]) if others else first
+
+
 class ObjectStore(Transport):
     """The driver holds the update, so a lost actor takes nothing with it."""
 
@@ -78,10 +86,11 @@ class ObjectStore(Transport):
         calls = self._run("gradients", episodes, self.blocks_of(episodes))
         losses = joined(episodes, calls, [call.result[0] for call in calls])
         inspect(losses.values)
-        sums: Blocks = {}
+        parts = defaultdict(list)
         for call in calls:  # in the order of the shares, whoever ran them and whenever
             for block, values in call.result[1].items():
-                sums[block] = sums[block] + borrowed(values) if block in sums else borrowed(values)
+                parts[block].append(borrowed(values))
+        sums = {block: _total(*own) for block, own in parts.items()}
         self.done += 1
         finite = sum(loss is not None for loss in losses.values)
         return losses, self.update.apply(self.done, sums, finite)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import xxhash
+
 from raymeta.errors import RaymetaError
 from raymeta.files import cache_folder, remove
 from raymeta.storage import lease
@@ -27,7 +29,13 @@ class Mirror:
     def held(self) -> Iterator[Path]:
         """Yields the local copy, which starts with what the bucket holds."""
         self.lease.acquire()
-        self.path = Path(tempfile.mkdtemp(dir=cache_folder("uploads")))
+        uploads, prefix = (
+            cache_folder("uploads"),
+            xxhash.xxh3_64_hexdigest(self.bucket.address.encode()),
+        )
+        for stale in uploads.glob(f"{prefix}*"):  # left by a killed run
+            remove(stale)
+        self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=uploads))
         try:
             with self._repeating(self.lease.renew, lease.RENEW_SECONDS):
                 self._pull()
