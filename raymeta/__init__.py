@@ -8,8 +8,10 @@ if TYPE_CHECKING:
     from raymeta.protocol import Model, Task
     from raymeta.runs.folder import Run
     from raymeta.workflows.checking import check
+    from raymeta.workflows.comparison import compare
     from raymeta.workflows.modules import adapt_module, load_module, train_module
     from raymeta.workflows.predictor import Predictor, load
+    from raymeta.workflows.reporting import report
     from raymeta.workflows.training import train
     from raymeta.workflows.tuning import tune
 
@@ -21,8 +23,10 @@ __all__ = [
     "Task",
     "adapt_module",
     "check",
+    "compare",
     "load",
     "load_module",
+    "report",
     "train",
     "train_module",
     "tune",
@@ -34,6 +38,8 @@ _HOMES = {
     "protocol": ["Model", "Task"],
     "runs.folder": ["Run"],
     "workflows.checking": ["check"],
+    "workflows.comparison": ["compare"],
+    "workflows.reporting": ["report"],
     "workflows.modules": ["adapt_module", "load_module", "train_module"],
     "workflows.predictor": ["Predictor", "load"],
     "workflows.training": ["train"],

@@ -54,9 +54,10 @@ class TextBatch:
     tokens: Tokens
     targets: np.ndarray
     head: Head
+    label_names: Tokens | None = None  # a row for each class
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def take(self, rows: np.ndarray) -> "TextBatch":
-        return TextBatch(self.tokens.take(rows), self.targets[rows], self.head)
+        return TextBatch(self.tokens.take(rows), self.targets[rows], self.head, self.label_names)

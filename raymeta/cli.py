@@ -78,7 +78,9 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
 
 @app.command()
 def train(
-    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or 'quickstart'.")],
+    recipe: Annotated[
+        str, typer.Argument(metavar="RECIPE", help="A YAML file, 'quickstart' or 'finance'.")
+    ],
     output: NewFolder,
     overrides: Overrides = None,
     resume: Resume = False,
@@ -197,6 +199,81 @@ def check(
 ) -> None:
     """Describe data or a recipe's tasks, with the memory and time to expect. Starts no Ray."""
     print(raymeta.check(target, overrides or (), data_dir=data_dir, **reading))
+
+
+@app.command()
+@reads_data
+def compare(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Models or encoders.")],
+    data: DataArgument,
+    output: NewFolder,
+    sizes: Annotated[str, typer.Option(help="Such as 29,10%,all; default 16,64,256.")] = "",
+    seeds: Annotated[str, typer.Option(help="Draws: one count, or one for each size.")] = "5",
+    baselines: Annotated[
+        str | None, typer.Option(help="Of majority,probe,finetune,setfit, or none.")
+    ] = None,
+    encoder: Annotated[str | None, typer.Option(help="The baselines' encoder.")] = None,
+    test: Annotated[str | None, typer.Option(help="Rows to score on.")] = None,
+    test_split: Annotated[str | None, typer.Option(help="The split to score on.")] = None,
+    test_rows: Annotated[int, typer.Option(min=5, help="The most rows to score on.")] = 2000,
+    workers: Annotated[int | None, typer.Option(min=1, help="Spread it over Ray workers.")] = None,
+    resume: Resume = False,
+    data_dir: DataDir = None,
+    **reading: Any,
+) -> None:
+    """Score models beside baselines, on the same draws of your rows."""
+    if not all(count.isdecimal() for count in _listed(seeds)):
+        raise RaymetaError(f"--seeds is {seeds!r}. Give counts, such as 5 or 10,5,3.")
+    with _stoppable():
+        comparison = raymeta.compare(
+            models,
+            data,
+            sizes=_listed(sizes),
+            seeds=[int(count) for count in _listed(seeds)],
+            baselines=None if baselines is None else _listed(baselines),
+            encoder=encoder,
+            test=test,
+            test_split=test_split,
+            test_rows=test_rows,
+            workers=workers,
+            output=output,
+            resume=resume,
+            data_dir=data_dir,
+            **reading,
+        )
+    print(comparison)
+
+
+def _listed(text: str) -> list[str]:
+    return [] if text == "none" else text.replace(",", " ").split()
+
+
+@app.command()
+@reads_data
+def report(
+    folder: Annotated[
+        str, typer.Argument(metavar="FOLDER", help="A run, sweep, comparison or model.")
+    ],
+    data: Annotated[
+        str | None, typer.Argument(metavar="[DATA]", help="Labelled rows to show answers on.")
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Default: report.html in FOLDER.")
+    ] = None,
+    head: HeadOption = None,
+    data_dir: DataDir = None,
+    **reading: Any,
+) -> None:
+    """Write one self-contained HTML page."""
+    print(raymeta.report(folder, data, output=output, head=head, data_dir=data_dir, **reading))
+
+
+@app.command()
+def export(model: ModelArgument, output: NewFolder, head: HeadOption = None) -> None:
+    """Write a model for plain transformers and for ONNX, with a model card."""
+    require_vacant(output)
+    raymeta.load(model).export(output, head=head)
+    print(output)
 
 
 class _StandardError(logging.Handler):

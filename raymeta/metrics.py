@@ -13,6 +13,13 @@ def decode(logits: np.ndarray, head: Head) -> np.ndarray:
     return logits.argmax(1) if head.labels else logits[:, 0].astype(float) * head.scale + head.mean
 
 
+def calibration_error(gold: np.ndarray, probabilities: np.ndarray, bins: int = 10) -> float:
+    """The mean gap between confidence and accuracy, over equal ranges of confidence."""
+    confidence, right = probabilities.max(1), probabilities.argmax(1) == gold
+    places = np.minimum((confidence * bins).astype(int), bins - 1)
+    return float(np.abs(np.bincount(places, confidence - right)).sum() / len(gold))
+
+
 def measure(gold: np.ndarray, predicted: np.ndarray, head: Head) -> dict[str, float | None]:
     """A score that these rows leave undefined, such as a constant's correlation, is None."""
     from scipy import stats  # a second to import, and most commands never score

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from raymeta.errors import RaymetaError
+
 # Whatever a task's `sample` returns and its model's `forward` takes. Tensors in it, also inside
 # tuples, lists and dicts, are moved to the model's device.
 Batch = Any
@@ -18,6 +20,7 @@ class Task(ABC):
     name: str
     size: int  # rows; sets how often the task is drawn, and the largest episode
     head: str | None = None  # a key of the model's `task_heads`
+    weight: float = 1.0  # multiplies how often it is drawn
     row_cost: float = 1.0  # work for one row, relative to other tasks; balances the actors
 
     @abstractmethod
@@ -54,6 +57,10 @@ class Model(nn.Module, ABC):
     def for_new_task(self, support: Batch) -> "Model":
         """The model to adapt to a held-out task. This one must stay unchanged."""
         return self
+
+    def closed_form_loss(self, outputs: Sequence[Any], batches: Sequence[Batch]) -> Tensor:
+        """For `r2d2`: the loss of each row under a head that is solved for on all the others."""
+        raise RaymetaError(f"r2d2 needs {type(self).__name__} to define closed_form_loss.")
 
     def graph_bytes(self, batch: Batch) -> int:
         """Memory that one differentiable inner step keeps. Guides `inner.recompute: auto`."""

@@ -61,7 +61,7 @@ def test_scores_of_pairs_come_back_on_their_scale(base):
 
 def test_adapting_repeats_for_a_seed(base):
     first, again, other = (
-        base.adapt(made_up_rows(40), seed=seed).predict_table(UNSEEN).p_up for seed in (1, 1, 2)
+        base.adapt(made_up_rows(120), seed=seed).predict_table(UNSEEN).p_up for seed in (1, 1, 2)
     )
     assert first.equals(again) and not first.equals(other)
 

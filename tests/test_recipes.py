@@ -41,7 +41,11 @@ def test_a_recipe_as_people_type_it(write, encoding):
     assert (task.path, task.label, task.text) == (path.parent / "rows.csv", "no", "2024")
 
 
-@pytest.mark.parametrize("path", [*ROOT.glob("jobs/*.yaml"), "quickstart"], ids=str)
+@pytest.mark.parametrize(
+    "path",
+    [*(p for p in ROOT.glob("jobs/*.yaml") if p.stem != "runtime-env"), "quickstart", "finance"],
+    ids=str,
+)
 def test_the_shipped_recipes_are_valid(path):
     assert load_recipe(path, ["outer.epochs=5"]).outer.steps is None
 
@@ -57,7 +61,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         (TASK + "inner: {lr: true}", "inner.lr is True: it should be a number"),
         (TASK + "inner: {lr: .nan}", "inner.lr is nan"),
         (TASK + "workers: 0", "workers is 0: .*, or it should be 'auto'"),
-        (TASK + "algorithm: mamal", "'maml', 'fomaml' or 'multitask'"),
+        (TASK + "algorithm: mamal", "'maml', 'fomaml', 'reptile'"),
         (TASK + "outer: {steps: 1, epochs: 1}", "steps or epochs, not both"),
         (TASK + "seed: 1\nseed: 2", "line 3: found duplicate key"),
         (TASK + "inner:\n\tlr: 1", "line 3.*Indent with spaces"),

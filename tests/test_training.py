@@ -144,6 +144,23 @@ def test_a_run_knows_its_rows_and_its_heads(run, recipe):
     assert adapted.evaluate(recipe.parent / "moves.csv")["seen_rows"] == 80
 
 
+def test_a_runs_report_scores_each_task_before_and_after_adapting(run, tmp_path):
+    page = Path(raymeta.report(run, output=tmp_path / "run.html")).read_text()
+    assert page.count("<img") == 2 and "Confusion matrix: held" in page
+    assert page.count("its trained head") == 2 and page.count("a constant guess") == 1
+
+
+def test_learned_rates_move_and_are_saved_with_the_model(recipe, tmp_path):
+    run = raymeta.train(recipe, ["inner.learn_lr=true", "workers=1"], output=tmp_path)
+    model = raymeta.load(run)
+    factors = model.bundle.model.inner_rates.log_factors
+    assert len(factors) == 2 and factors.abs().max() > 0.03  # further than outer.lr would go
+    model.adapt(made_up_rows(12, seed=5)).save(tmp_path / "adapted")
+    assert torch.equal(
+        raymeta.load(tmp_path / "adapted").bundle.model.inner_rates.log_factors, factors
+    )
+
+
 def sine_error(tmp_path, algorithm="maml", steps=300, lr=1e-2):
     """Mean squared error on new waves after 5 steps."""
     torch.manual_seed(0)
@@ -174,7 +191,7 @@ def test_maml_beats_multitask_on_sine_waves(tmp_path):
 @pytest.mark.parametrize("sign", [0, -1])
 def test_the_learning_test_fails_with_no_outer_rate_or_a_flipped_sign(tmp_path, monkeypatch, sign):
     rate = Schedule.rate
-    monkeypatch.setattr(Schedule, "rate", lambda self, step: sign * rate(self, step))
+    monkeypatch.setattr(Schedule, "rate", lambda *arguments: sign * rate(*arguments))
     try:
         error = sine_error(tmp_path)
     except DivergedError:

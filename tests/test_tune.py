@@ -50,6 +50,16 @@ def test_a_diverged_trial_ends_alone_and_the_best_recipe_repeats_its_trial(recip
 
 
 @pytest.mark.slow
+def test_every_algorithm_runs_in_a_sweep_and_its_report_shows_them(recipe, tmp_path):
+    names = ["reptile", "anil", "r2d2"]
+    sweep = sweep_of(recipe, {"algorithm": {"choice": names}}, trials=6, reduction_factor=1)
+    trials = raymeta.tune(sweep, ["transport=collective"], output=tmp_path).trials
+    assert set(trials.algorithm) == set(names) and set(trials.status) == {"finished"}
+    page = Path(raymeta.report(tmp_path)).read_text()
+    assert 'alt="algorithm"' in page and page.count("<td>finished</td>") == 6
+
+
+@pytest.mark.slow
 @isolated
 def test_an_interrupted_sweep_loses_nothing(recipe, tmp_path):
     sweep = sweep_of(recipe, RATES, trials=4, reduction_factor=1)

@@ -131,5 +131,5 @@ def test_ridge_recovers_a_linear_map_and_trusts_only_a_useful_prior():
     torch.testing.assert_close(fit.weight, truth, atol=0.01, rtol=0)
     assert fit.bias.item() == pytest.approx(3, abs=0.01)
     few = features[:4], targets[:4]
-    torch.testing.assert_close(fit_ridge(*few, prior=5 * truth).weight, truth)
-    torch.testing.assert_close(fit_ridge(*few, prior=-truth).weight, fit_ridge(*few).weight)
+    torch.testing.assert_close(fit_ridge(*few, [5 * truth]).weight, truth)
+    torch.testing.assert_close(fit_ridge(*few, [-truth]).weight, fit_ridge(*few).weight)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from raymeta.batches import Head, Label
 from raymeta.data.cells import fold
@@ -12,6 +13,7 @@ from raymeta.data.inputs import Input
 from raymeta.data.labels import label_key, read_labels
 from raymeta.data.leaks import row_hashes
 from raymeta.errors import RaymetaError, listing
+from raymeta.metrics import decode
 from raymeta.settings.source import Kind
 
 log = logging.getLogger(__name__)
@@ -125,11 +127,11 @@ def read_rows(source: Input, kind: Kind | None = None, seed: int = 0) -> Rows:
             "Check --text and --label, or choose a labelled --split."
         )
     if reading.rows and reading.rows < len(rows):
-        rows = rows.take(_stratified(rows, reading.rows, seed))
+        rows = rows.take(stratified(rows, reading.rows, seed))
     return rows
 
 
-def _stratified(rows: Rows, count: int, seed: int) -> np.ndarray:
+def stratified(rows: Rows, count: int, seed: int) -> np.ndarray:
     """A random subset with the classes in proportion, and two of each where they fit."""
     order = np.random.default_rng(seed).permutation(len(rows))
     strata = rows.values[order] if rows.classes else np.zeros(len(rows))
@@ -139,6 +141,19 @@ def _stratified(rows: Rows, count: int, seed: int) -> np.ndarray:
         rank = np.arange(len(members))
         priority[members] = np.where(rank < 2, rank - 2, (rank + 0.5) / len(members))
     return np.sort(order[np.argsort(priority, kind="stable")[:count]])
+
+
+def answer_table(rows: Rows, logits: np.ndarray, head: Head) -> pd.DataFrame:
+    """Each row's texts, label and prediction and, for classes, the prediction's probability."""
+    table = {"text": rows.texts} | ({} if rows.pairs is None else {"text_pair": rows.pairs})
+    gold, predicted = rows.targets_for(head), decode(logits, head)
+    if not head.labels:
+        return pd.DataFrame(table | {"label": gold, "prediction": predicted})
+    names = np.array(head.labels, dtype=object)
+    confidence = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
+    return pd.DataFrame(
+        table | {"label": names[gold], "prediction": names[predicted], "confidence": confidence}
+    )
 
 
 def head_for(name: str, tables: list[Rows], dropout: float = 0.1) -> Head:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,7 @@ class Selection:
 
 def select(recipe: Recipe, data_dir: DataDir) -> Selection:
     sources = [*recipe.tasks, *recipe.validation]
-    tables = [read_rows(open_source(source, data_dir)) for source in sources]
+    tables = [_read(source, data_dir) for source in sources]
     parts = []
     for place, (source, rows) in enumerate(zip(sources, tables, strict=True)):
         rows.report(source.title)
@@ -68,6 +68,14 @@ def select(recipe: Recipe, data_dir: DataDir) -> Selection:
             )
     parts = _large_enough(parts, sources, recipe.inner.steps + 1)
     return Selection(tables, _heads(sources, tables), parts)
+
+
+def _read(source: Source, data_dir: DataDir) -> Rows:
+    rows = read_rows(open_source(source, data_dir), "scores" if source.bins else None)
+    if source.bins and source.bin_labels:
+        classes = np.digitize(rows.values, source.bins).astype(float)
+        return replace(rows, values=classes, classes=tuple(source.bin_labels))
+    return rows
 
 
 def _parts(source: Source, rows: Rows, table: int, held_out: bool) -> list[Part]:

@@ -9,7 +9,7 @@ import xxhash
 
 from raymeta.batches import TextBatch
 from raymeta.data.selection import Selection
-from raymeta.data.tokens import tokenise_cached
+from raymeta.data.tokens import label_tokens, tokenise_cached
 from raymeta.metrics import decode, measure
 from raymeta.protocol import Task
 
@@ -43,7 +43,9 @@ def build_tasks(selection: Selection, tokenizer: Any, max_length: int) -> list[T
     for rows, head in zip(selection.tables, selection.heads, strict=True):
         tokens, cut = tokenise_cached(tokenizer, rows.texts, rows.pairs, max_length)
         report_cut(rows.source.title, int(cut.sum()), max_length)
-        tables.append(TextBatch(tokens, rows.targets_for(head), head))
+        tables.append(
+            TextBatch(tokens, rows.targets_for(head), head, label_tokens(tokenizer, head))
+        )
     tasks = []
     for part in selection.parts:
         table, rows = tables[part.table], selection.tables[part.table]
@@ -52,9 +54,11 @@ def build_tasks(selection: Selection, tokenizer: Any, max_length: int) -> list[T
             places = places[np.sort(np.unique(rows.hashes[places], return_index=True)[1])]
         corpus = rows.source.corpus
         metric = corpus.metrics[0] if corpus and bool(corpus.labels) == bool(rows.classes) else None
-        tasks.append(
-            TextTask(part.name, table if len(places) == len(table) else table.take(places), metric)
+        task = TextTask(
+            part.name, table if len(places) == len(table) else table.take(places), metric
         )
+        task.weight = getattr(rows.source.reading, "weight", 1.0)
+        tasks.append(task)
     return tasks
 
 

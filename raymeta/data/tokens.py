@@ -1,5 +1,6 @@
 """Tokenise texts: in memory for a few, or once into a memory-mapped cache for a task."""
 
+import re
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from raymeta.batches import Tokens
+from raymeta.batches import Head, Tokens
 from raymeta.data.cells import CHUNK_ROWS
 from raymeta.files import cache_folder, staged
 
@@ -15,6 +16,7 @@ _CACHE_VERSION = 1
 _ARRAYS = ("ids", "segments", "offsets", "cut")
 # Tokenising takes time in proportion to the text, and no token is this many characters long.
 _MOST_CHARS_A_TOKEN = 200
+_LONGEST_LABEL = 32
 Texts = Sequence[str] | np.ndarray
 
 
@@ -43,6 +45,14 @@ def tokenise(
             cut[-1][full] = [len(row) > max_length for row in again["input_ids"]]
     offsets = np.concatenate([[0], np.concatenate(lengths).cumsum()])
     return Tokens(np.concatenate(ids), np.concatenate(segments), offsets), np.concatenate(cut)
+
+
+def label_tokens(tokenizer: Any, head: Head) -> Tokens | None:
+    """The names of a single text's classes, if they are words."""
+    names = [str(label).replace("_", " ") for label in head.labels or ()]
+    if head.pairs or not any(re.search(r"[^\W\d]{2}", name) for name in names):
+        return None
+    return tokenise(tokenizer, names, None, _LONGEST_LABEL)[0]
 
 
 def _encode(tokenizer: Any, columns: list[list[str]], max_length: int) -> Any:

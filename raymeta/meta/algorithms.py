@@ -61,6 +61,49 @@ def multitask(
     return total, grads
 
 
-ALGORITHMS: dict[str, Algorithm] = {"maml": maml, "fomaml": fomaml, "multitask": multitask}
+def reptile(
+    inner: InnerLoop, start: Weights, support: Sequence[SeededBatch], query: SeededBatch
+) -> tuple[Tensor, Weights]:
+    """Towards the weights after a step on every batch (Nichol, Achiam and Schulman 2018).
+
+    That direction is the mean gradient along the way, which loses no digits to a subtraction.
+    """
+    batches, weights = [*support, query], start
+    mean = {name: torch.zeros_like(value) for name, value in start.items()}
+    for rows in batches:
+        loss = inner.loss(weights, rows)
+        for name, grad in gradient(loss, weights).items():
+            mean[name] += grad / len(batches)
+        distance = inner.lr * len(batches)
+        weights = leaves({name: start[name].detach() - distance * mean[name] for name in start})
+    return loss.detach(), mean
+
+
+def on_heads(algorithm: Algorithm) -> Algorithm:
+    """ANIL: only the head moves in the inner loop (Raghu, Raghu, Bengio and Vinyals 2020)."""
+    return lambda inner, *episode: algorithm(inner.heads_only(), *episode)
+
+
+def r2d2(
+    inner: InnerLoop, start: Weights, support: Sequence[SeededBatch], query: SeededBatch
+) -> tuple[Tensor, Weights]:
+    """A ridge head in place of inner steps (Bertinetto, Henriques, Torr and Vedaldi 2019).
+
+    Each row of the episode is in turn the query, with all the others as its support.
+    """
+    batches = [*support, query]
+    outputs = [inner.outputs(start, rows) for rows in batches]
+    loss = inner.model.closed_form_loss(outputs, [rows.batch for rows in batches])
+    return loss.detach(), gradient(loss, start)
+
+
+ALGORITHMS: dict[str, Algorithm] = {
+    "maml": maml,
+    "fomaml": fomaml,
+    "reptile": reptile,
+    "anil": on_heads(maml),
+    "r2d2": r2d2,
+    "multitask": multitask,
+}
 # Same gradients, less memory, more time.
-RECOMPUTED: dict[str, Algorithm] = {"maml": maml_recomputed}
+RECOMPUTED: dict[str, Algorithm] = {"maml": maml_recomputed, "anil": on_heads(maml_recomputed)}

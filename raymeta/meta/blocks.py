@@ -1,4 +1,4 @@
-"""Weights as flat float32 buffers: one for the shared body and one for each head."""
+"""Weights as flat float32 buffers: the shared body, any learned rates, and each head."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,15 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from raymeta.errors import RaymetaError
+from raymeta.models.rates import RATES
 from raymeta.protocol import Model
 
-BODY = "body"
+BODY, LEARNED_RATES = "body", "rates"
 Blocks = dict[str, Tensor]
 
 
 def blocks_for(heads: Iterable[str | None]) -> list[str]:
     """The blocks that tasks with these heads train."""
-    return [BODY, *sorted({f"head/{head}" for head in heads if head is not None})]
+    return [BODY, LEARNED_RATES, *sorted({f"head/{head}" for head in heads if head is not None})]
 
 
 class BlockLayout:
@@ -22,9 +23,9 @@ class BlockLayout:
 
     def __init__(self, model: Model) -> None:
         owners: dict[nn.Parameter, str] = {}
-        self.shapes: dict[str, dict[str, tuple[int, ...]]] = {BODY: {}}
+        self.shapes: dict[str, dict[str, tuple[int, ...]]] = {BODY: {}, LEARNED_RATES: {}}
         for head, module in model.task_heads().items():
-            block = blocks_for([head])[1]
+            block = blocks_for([head])[-1]
             self.shapes[block] = {}
             for parameter in module.parameters():
                 owners[parameter] = BODY if parameter in owners else block
@@ -33,7 +34,8 @@ class BlockLayout:
                 continue
             if parameter.dtype != torch.float32:
                 raise RaymetaError(f"Parameter {name} is {parameter.dtype}. Call model.float().")
-            self.shapes[owners.get(parameter, BODY)][name] = tuple(parameter.shape)
+            block = LEARNED_RATES if name == RATES else owners.get(parameter, BODY)
+            self.shapes[block][name] = tuple(parameter.shape)
 
     def size(self, block: str) -> int:
         return sum(torch.Size(shape).numel() for shape in self.shapes[block].values())

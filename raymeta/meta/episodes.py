@@ -32,7 +32,7 @@ def batch_sizes(task: Task, inner_steps: int, batch_size: int) -> tuple[int, ...
 
 
 class Sampler:
-    """Draws tasks in proportion to `size ** (1 / temperature)`."""
+    """Draws tasks in proportion to `weight * size ** (1 / temperature)`."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Sampler:
         self.tasks, self.tasks_per_step, self.seed = tasks, tasks_per_step, seed
         self.sizes = [batch_sizes(task, inner_steps, batch_size) for task in tasks]
         rows = np.array([task.size for task in tasks], dtype=np.float64)
-        weights = (rows / rows.max()) ** (1 / temperature)
+        weights = (rows / rows.max()) ** (1 / temperature) * [task.weight for task in tasks]
         self.shares = weights / weights.sum()
 
     def episodes(self, step: int) -> list[Episode]:

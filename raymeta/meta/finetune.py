@@ -1,7 +1,7 @@
 """Ordinary fine-tuning of a whole model on one task's rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,8 +14,6 @@ from raymeta.meta.devices import autocast, seeded
 from raymeta.meta.update import Schedule
 from raymeta.models.text import TextModel
 
-_FEWEST_ROWS = 32
-
 
 @dataclass(frozen=True)
 class Finetuning:
@@ -24,17 +22,25 @@ class Finetuning:
     dropout: bool = False
 
     @classmethod
-    def suited_to(cls, rows: int, width: int) -> "Finetuning | None":
-        """None where the rows are too few to move the encoder for the better."""
-        if rows < _FEWEST_ROWS:
-            return None
+    def suited_to(cls, rows: int, width: int) -> "Finetuning":
         batch_size = 16 if rows < 2000 else 32
-        epochs = 8 if rows < 1000 else 4 if rows < 20_000 else 2
         # Wider encoders want smaller steps: 5e-5 for BERT-Base.
-        lr = 5e-5 * 768 / width
-        steps = epochs * -(-rows // batch_size)
+        schedule = Schedule(5e-5 * 768 / width, _epochs(rows) * -(-rows // batch_size), 0.1, 1.0)
         # In a short run from a fitted head, dropout gains nothing and hurts small encoders.
-        return cls(Schedule(lr, steps, warmup=0.1, clip_norm=1.0), batch_size, rows >= 2000)
+        return cls(schedule, batch_size, rows >= 2000)
+
+    @classmethod
+    def to_finish(cls, rows: int, earlier_rows: int, width: int) -> "Finetuning":
+        """For `rows` more, once `earlier_rows` are learned: half the rate and the epochs."""
+        first = cls.suited_to(earlier_rows, width)
+        steps = _epochs(earlier_rows) // 2 * -(-rows // first.batch_size)
+        return replace(
+            first, schedule=replace(first.schedule, lr=first.schedule.lr / 2, steps=steps)
+        )
+
+
+def _epochs(rows: int) -> int:
+    return 8 if rows < 1000 else 4 if rows < 20_000 else 2
 
 
 def finetune(
@@ -42,7 +48,7 @@ def finetune(
     rows: TextBatch,
     settings: Finetuning,
     seed: int,
-    on_step: Callable[[int, float], None],
+    on_step: Callable[[int, float], None] = lambda step, loss: None,
     *,
     parallel: bool = False,
 ) -> None:

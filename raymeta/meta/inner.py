@@ -1,5 +1,6 @@
 """The inner loop: SGD steps on fast weights, by higher's differentiable optimiser."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from raymeta.meta.devices import Precision, autocast, seeded
+from raymeta.models.rates import RATES, head_parameters
 from raymeta.protocol import Batch, Model
 
 Weights = dict[str, Tensor]
@@ -20,14 +22,21 @@ class SeededBatch:
 
     batch: Batch
     seed: int
+    step: int = 0  # its place in the episode, which picks the learned rates
 
 
 class InnerLoop:
     """Runs `model` on weights other than its own, which it never changes."""
 
-    def __init__(self, model: Model, lr: float, precision: Precision = "auto") -> None:
+    def __init__(
+        self, model: Model, lr: float, precision: Precision = "auto", *, heads_only: bool = False
+    ) -> None:
         self.model, self.lr, self.precision = model, lr, precision
         self.device = next(model.parameters()).device
+        self.only = head_parameters(model) if heads_only else None
+
+    def heads_only(self) -> "InnerLoop":
+        return InnerLoop(self.model, self.lr, self.precision, heads_only=True)
 
     def outputs(self, weights: Weights, rows: SeededBatch) -> Any:
         # cuDNN's recurrent layers, like fused attention, have no second derivative.
@@ -44,13 +53,18 @@ class InnerLoop:
 
     def step(self, weights: Weights, rows: SeededBatch, *, keep_graph: bool) -> Weights:
         """One step. With `keep_graph`, the result is a differentiable function of `weights`."""
-        # higher deep-copies the optimiser's parameters, so it gets empty stand-ins.
-        stand_ins = [torch.empty(0) for _ in weights]
+        # higher differentiates all that it is given, so what stays still is left out.
+        moving = [name for name in weights if name != RATES and name in (self.only or weights)]
+        # It also deep-copies the optimiser's parameters, so it gets empty stand-ins.
+        stand_ins = [torch.empty(0) for _ in moving]
         optimiser = higher.get_diff_optim(
-            torch.optim.SGD(stand_ins, lr=self.lr), stand_ins, track_higher_grads=keep_graph
+            torch.optim.SGD([{"params": [stand_in]} for stand_in in stand_ins]),
+            stand_ins,
+            override={"lr": self._rates(weights, moving, rows.step)},
+            track_higher_grads=keep_graph,
         )
-        stepped = optimiser.step(self.loss(weights, rows), params=weights.values())
-        return dict(zip(weights, stepped, strict=True))
+        stepped = optimiser.step(self.loss(weights, rows), [weights[name] for name in moving])
+        return weights | dict(zip(moving, stepped, strict=True))
 
     def adapt(
         self, weights: Weights, support: Sequence[SeededBatch], *, keep_graph: bool
@@ -58,6 +72,23 @@ class InnerLoop:
         for rows in support:
             weights = self.step(weights, rows, keep_graph=keep_graph)
         return weights
+
+    def adapted_model(self, support: Sequence[Batch]) -> Model:
+        """A copy of the model after a step on each batch, without dropout."""
+        model = copy.deepcopy(self.model).eval()
+        loop = InnerLoop(model, self.lr, self.precision, heads_only=bool(self.only))
+        start = leaves({name: p for name, p in model.named_parameters() if p.requires_grad})
+        steps = [SeededBatch(batch, step, step) for step, batch in enumerate(support)]
+        for name, value in loop.adapt(start, steps, keep_graph=False).items():
+            model.get_parameter(name).data = value.detach()
+        return model
+
+    def _rates(self, weights: Weights, names: Sequence[str], step: int) -> list[Any]:
+        if RATES not in weights:
+            return [self.lr]
+        layout: Any = self.model.inner_rates
+        rates = (self.lr * weights[RATES][min(step, len(weights[RATES]) - 1)].exp()).unbind()
+        return [rates[layout.column(name)] for name in names]
 
 
 def leaves(weights: Mapping[str, Tensor]) -> Weights:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from raymeta.errors import RaymetaError
-from raymeta.meta.algorithms import ALGORITHMS, RECOMPUTED, Algorithm, maml, maml_recomputed
+from raymeta.meta.algorithms import ALGORITHMS, RECOMPUTED, Algorithm
 from raymeta.meta.blocks import BlockLayout, Blocks, blocks_for
 from raymeta.meta.devices import Precision, is_out_of_memory
 from raymeta.meta.episodes import Episode
@@ -77,7 +77,9 @@ class Learner:
             self.layout.views({block: self.weights[block] for block in blocks}),
             task.sample(rng, episode.sizes),
         )
-        seeded = [SeededBatch(batch, int(rng.integers(2**63))) for batch in batches]
+        seeded = [
+            SeededBatch(batch, int(rng.integers(2**63)), step) for step, batch in enumerate(batches)
+        ]
         loss, grads = self._differentiate(start, seeded)
         norm = torch.nn.utils.get_total_norm(grads.values())
         if not torch.isfinite(loss + norm):
@@ -92,10 +94,13 @@ class Learner:
     def _validate(self, task: Task, episode: Episode) -> Validation:
         support, query = self._moved(task.sample(np.random.default_rng(episode.key), episode.sizes))
         model = self.model.for_new_task(support).eval()
-        inner = InnerLoop(model, self.settings.inner_lr, self.settings.precision)
+        settings = self.settings
+        heads_only = settings.algorithm == "anil"
+        inner = InnerLoop(model, settings.inner_lr, settings.precision, heads_only=heads_only)
         weights = {name: value for name, value in model.named_parameters() if value.requires_grad}
         start, (support, query), _ = self._narrowed(model, weights, [support, query])
-        steps = [SeededBatch(support, 0)] * self.settings.inner_steps
+        count = 0 if settings.algorithm == "r2d2" else settings.inner_steps
+        steps = [SeededBatch(support, 0, step) for step in range(count)]
         adapted = inner.adapt(start, steps, keep_graph=False)
         with torch.no_grad():
             outputs = inner.outputs(adapted, SeededBatch(query, 0))
@@ -106,10 +111,12 @@ class Learner:
     def episode_bytes(self, batches: Sequence[Batch]) -> int:
         """An estimate of the memory that an episode's graphs take."""
         graphs = [self.model.graph_bytes(batch) for batch in batches]
-        algorithm = self._attempts(batches)[0]
-        if algorithm is maml:
+        name = self.settings.algorithm
+        if self._attempts(batches)[0] is RECOMPUTED.get(name):
+            return 2 * max(graphs)
+        if name == "maml":
             return sum(graphs)
-        return 2 * max(graphs) if algorithm is maml_recomputed else max(graphs) // 2
+        return (sum(graphs) if name in ("anil", "r2d2") else max(graphs)) // 2
 
     def _narrowed(
         self, model: Model, weights: Mapping[str, Tensor], batches: Sequence[Batch]

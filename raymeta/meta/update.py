@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamax import adamax
 
-from raymeta.meta.blocks import Blocks
+from raymeta.meta.blocks import LEARNED_RATES, Blocks
 
 # On a CPU, Adamax's passes over a slice this long stay in the cache.
 _CPU_SLICE = 2**16
@@ -20,11 +20,13 @@ class Schedule:
     steps: int
     warmup: float  # a share of the steps
     clip_norm: float
+    rates_lr: float = 0.0  # for the logarithms of learned inner rates, which have far to go
 
-    def rate(self, step: int) -> float:
+    def rate(self, step: int, block: str | None = None) -> float:
         """The rate of step 1, 2, ... `steps`. Neither the first nor the last is wasted on 0."""
         warm = max(1, round(self.warmup * self.steps))
-        return self.lr * min(step / warm, (self.steps - step + 1) / (self.steps - warm + 1))
+        peak = self.rates_lr if block == LEARNED_RATES else self.lr
+        return peak * min(step / warm, (self.steps - step + 1) / (self.steps - warm + 1))
 
 
 def initial_state(weights: Blocks) -> State:
@@ -73,7 +75,7 @@ class OuterUpdate:
                     [peak],
                     [updates.to("cpu", copy=True)],
                     foreach=False,
-                    lr=self.schedule.rate(step),
+                    lr=self.schedule.rate(step, block),
                     beta1=0.9,
                     beta2=0.999,
                     eps=1e-8,

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from raymeta.batches import Head, TextBatch, Tokens
 from raymeta.models.encoder import Encoder, Pooling
-from raymeta.models.ridge import as_logits, fit_ridge
+from raymeta.models.ridge import LinearFit, calibrating_factor, fit_ridge, left_out_loss
 from raymeta.protocol import Model
 
 _INFERENCE_TOKENS = {"cpu": 2048, "cuda": 32768}
@@ -19,6 +19,8 @@ _INFERENCE_TOKENS = {"cpu": 2048, "cuda": 32768}
 class TextOutputs(NamedTuple):
     logits: Tensor
     targets: Tensor  # one-hot classes or standardised scores, mixed if the rows were
+    pooled: Tensor
+    head_only_logits: Tensor  # their gradient stops at the head
 
 
 class TextModel(Model):
@@ -50,15 +52,17 @@ class TextModel(Model):
 
     def forward(self, batch: TextBatch) -> TextOutputs:
         pooled = self.encoder(batch.tokens).pooled(self.pooling)
-        targets = _target_matrix(batch).to(pooled)
+        targets = target_matrix(batch).to(pooled)
         if self.training and self.mixup_alpha:
             # Manifold mixup (Verma et al. 2019), on the pooled vector.
             share = float(torch.distributions.Beta(self.mixup_alpha, self.mixup_alpha).sample())
             partners = torch.randperm(len(batch)).to(pooled.device)
             pooled = share * pooled + (1 - share) * pooled[partners]
             targets = share * targets + (1 - share) * targets[partners]
-        pooled = nn.functional.dropout(pooled, batch.head.dropout, self.training)
-        return TextOutputs(self.layer(batch.head)(pooled).to(targets.dtype), targets)
+        dropped = nn.functional.dropout(pooled, batch.head.dropout, self.training)
+        layer = self.layer(batch.head)
+        logits, head_only = (layer(own).to(targets.dtype) for own in (dropped, pooled.detach()))
+        return TextOutputs(logits, targets, pooled, head_only)
 
     def loss(self, outputs: TextOutputs, batch: TextBatch) -> Tensor:
         if batch.head.labels:
@@ -75,17 +79,39 @@ class TextModel(Model):
         narrowed = [replace(batch, tokens=ids) for batch, ids in zip(batches, tokens, strict=True)]
         return narrowed, {} if rows is None else {f"encoder.{self.encoder.table_name()}": rows}
 
+    def closed_form_loss(
+        self, outputs: Sequence[TextOutputs], batches: Sequence[TextBatch]
+    ) -> Tensor:
+        pooled = torch.cat([own.pooled for own in outputs])
+        targets, head = torch.cat([own.targets for own in outputs]), batches[0].head
+        # The task's own head learns beside it, so that the run can predict, but moves nothing else.
+        logits = torch.cat([own.head_only_logits for own in outputs])
+        probe = self.loss(TextOutputs(logits, targets, pooled, logits), batches[0])
+        return left_out_loss(pooled, targets, bool(head.labels)) + probe - probe.detach()
+
     def for_new_task(self, support: TextBatch) -> "TextModel":
         """A model on the same encoder, with one head fitted to the support rows."""
-        head, features = support.head, self.features(support.tokens)
-        fit = fit_ridge(features, _target_matrix(support).to(features.device), self._prior(head))
-        if head.labels:
-            fit = as_logits(fit, torch.tensor(support.targets, device=features.device))
+        return self.with_head(support.head, self.fit_head(self.features(support.tokens), support))
+
+    def fit_head(self, features: Tensor, rows: TextBatch) -> LinearFit:
+        """Guided by a trained head for the same labels, and by what the labels' names mean."""
+        priors = [] if (trained := self.trained_weight(rows.head)) is None else [trained]
+        if rows.label_names is not None:
+            priors.append(nn.functional.normalize(self.features(rows.label_names)))
+        fit = fit_ridge(features, target_matrix(rows).to(features.device), priors)
+        if not rows.head.labels:
+            return fit
+        classes = torch.tensor(rows.targets, device=features.device)
+        return fit.scaled(calibrating_factor(fit.left_out, classes))
+
+    def with_head(self, head: Head, fit: LinearFit) -> "TextModel":
         model = TextModel(self.encoder, [head], self.pooling)
         model.layer(head).load_state_dict({"weight": fit.weight, "bias": fit.bias})
+        if hasattr(self, "inner_rates"):
+            model.inner_rates = self.inner_rates
         return model
 
-    def _prior(self, head: Head) -> Tensor | None:
+    def trained_weight(self, head: Head) -> Tensor | None:
         """The weight of a trained head with the same labels, preferably of the same name."""
         for known in sorted(self.specs, key=lambda known: known.name != head.name):
             if known.pairs == head.pairs and set(known.labels or ()) == set(head.labels or ()):
@@ -119,7 +145,7 @@ class TextModel(Model):
         return self.layer(head)(self.features(tokens)).cpu().numpy()
 
 
-def _target_matrix(batch: TextBatch) -> Tensor:
+def target_matrix(batch: TextBatch) -> Tensor:
     head, targets = batch.head, torch.tensor(batch.targets)
     if head.labels:
         return nn.functional.one_hot(targets, head.width)

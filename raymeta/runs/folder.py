@@ -1,4 +1,4 @@
-"""A run's or sweep's folder: claimed by one process, resumed only with the same inputs."""
+"""A run, sweep or comparison on disk: claimed by one process, resumed with the same inputs."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from raymeta.storage import places
 from raymeta.storage.addresses import Address, remote
 
 FORMAT_VERSION = 1
-Kind = Literal["run", "sweep"]
+Kind = Literal["run", "sweep", "comparison"]
 # These change where and how fast a run goes, not what it computes. Data and encoders are
 # compared by their content instead.
 _FREE_ON_RESUME = re.compile(
@@ -99,7 +99,7 @@ def claimed(
 
 
 def _has_results(folder: Path) -> bool:
-    records = (folder / "metrics.jsonl", folder / "trials.json")
+    records = (folder / name for name in ("metrics.jsonl", "trials.json", "results.jsonl"))
     return any(path.is_file() and path.stat().st_size for path in records)
 
 

@@ -24,6 +24,7 @@ class Inner(Section):
     lr: Rate = 5e-5
     steps: Annotated[Count, Field(le=1000)] = 3
     batch_size: Count = 32
+    learn_lr: bool = False
     recompute: bool | Literal["auto"] = "auto"
 
 
@@ -34,6 +35,7 @@ class Outer(Section):
     tasks_per_step: Annotated[Count, Field(le=100_000)] = 4
     warmup: Share = 0.1
     clip_norm: Positive = 1.0
+    rates_lr: Rate = 0.02
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
@@ -58,7 +60,7 @@ class Checkpoints(Section):
 class Training(Section):
     """The settings that hold for any model and tasks."""
 
-    algorithm: Literal["maml", "fomaml", "multitask"] = "maml"
+    algorithm: Literal["maml", "fomaml", "reptile", "anil", "r2d2", "multitask"] = "maml"
     inner: Inner = Inner()
     outer: Outer = Outer()
     temperature: Positive = 1.0
@@ -70,6 +72,12 @@ class Training(Section):
     transport: Literal["object_store", "collective"] = "object_store"
     deadline_seconds: Positive | Literal["auto"] = "auto"
     seed: Natural = 0
+
+    @model_validator(mode="after")
+    def _rates_can_learn(self) -> Self:
+        if self.inner.learn_lr and self.algorithm not in ("maml", "anil"):
+            raise ValueError(f"inner.learn_lr needs algorithm maml or anil, not {self.algorithm}")
+        return self
 
     def resolved(self) -> dict[str, Any]:
         """Every setting as plain values, with the defaults filled in."""

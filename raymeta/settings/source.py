@@ -1,11 +1,11 @@
 """Where rows come from and how to read them: a recipe's task, or a command's flags."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_serializer, field_validator, model_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 
-from raymeta.settings.section import Count, Section, Share
+from raymeta.settings.section import Count, Positive, Section, Share
 from raymeta.storage.addresses import remote
 
 Kind = Literal["classes", "scores"]
@@ -47,6 +47,9 @@ class Source(Reading):
     name: str | None = None
     head: str | None = None
     head_dropout: Share | None = None
+    weight: Positive = 1.0
+    bins: Annotated[list[float], Field(min_length=1)] | None = None
+    bin_labels: list[str] | None = None
     group_by: str | None = None
     validation_groups: list[str] | Share | None = None
 
@@ -56,6 +59,12 @@ class Source(Reading):
             raise ValueError("give exactly one of corpus, path and dataset")
         if self.validation_groups and not self.group_by:
             raise ValueError("validation_groups needs group_by")
+        if self.bins and self.bins != sorted(set(self.bins)):
+            raise ValueError("bins should rise from left to right")
+        if (self.bins or self.bin_labels) and len(set(self.bin_labels or ())) != len(
+            self.bins or ()
+        ) + 1:
+            raise ValueError("give bins, and one more distinct name than that in bin_labels")
         return self
 
     @field_serializer("path", when_used="json-unless-none")

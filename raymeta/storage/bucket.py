@@ -1,19 +1,27 @@
 """The objects under one `s3://` address, through pyarrow's file system."""
 
+import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
-from urllib.parse import quote
 
 from pyarrow import ArrowException, fs
 
 from raymeta.errors import RaymetaError, first_line
 
 # A reader takes a folder for whole once one of these is in it, so they are uploaded last.
-_MANIFESTS = ("manifest.json", "raymeta.json", "run.json", "sweep.json", "trials.json")
+_MANIFESTS = (
+    "manifest.json",
+    "raymeta.json",
+    "run.json",
+    "sweep.json",
+    "comparison.json",
+    "trials.json",
+)
 _CHUNK_BYTES = 64 * 2**20
+_SILENT_SECONDS = 8  # then a request is tried again, three times in all
 
 
 def in_upload_order(names: Iterable[str]) -> list[str]:
@@ -24,15 +32,20 @@ class Bucket:
     """Names are relative to the address. The empty name is the address itself."""
 
     def __init__(self, address: str) -> None:
-        self.address = address
+        self.address, self.root = address, address.removeprefix("s3://")
+        self.name = self.root.partition("/")[0]
+        server = os.environ.get("AWS_ENDPOINT_URL")
         with self._reaching():
-            self.files, self.root = fs.FileSystem.from_uri(quote(address, safe=":/"))
+            self.files = fs.S3FileSystem(
+                endpoint_override=server,
+                region=None if server else fs.resolve_s3_region(self.name),
+                request_timeout=_SILENT_SECONDS,
+            )
 
     def require_bucket(self) -> None:
-        name = self.root.partition("/")[0]
         with self._reaching():
-            if self.files.get_file_info(name).type == fs.FileType.NotFound:
-                raise RaymetaError(f"There is no bucket {name!r}. Create it first.")
+            if self.files.get_file_info(self.name).type == fs.FileType.NotFound:
+                raise RaymetaError(f"There is no bucket {self.name!r}. Create it first.")
 
     def is_file(self, name: str = "") -> bool:
         with self._reaching():
@@ -71,10 +84,9 @@ class Bucket:
 
     def delete(self, name: str) -> None:
         """A file, or a folder with all that is in it."""
-        with self._reaching():
+        with self._reaching(), suppress(FileNotFoundError):
             entry = self.files.get_file_info(self._key(name))
-            if entry.type != fs.FileType.NotFound:
-                (self.files.delete_file if entry.is_file else self.files.delete_dir)(entry.path)
+            (self.files.delete_file if entry.is_file else self.files.delete_dir)(entry.path)
 
     def _key(self, name: str) -> str:
         return f"{self.root}/{name}".rstrip("/")

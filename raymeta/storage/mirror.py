@@ -45,8 +45,9 @@ class Mirror:
                 finally:
                     self._last_push()
         finally:
-            with suppress(RaymetaError):  # it expires by itself
-                self.lease.release()
+            if not self.failure:
+                with suppress(RaymetaError):  # it expires by itself
+                    self.lease.release()
 
     def check(self) -> None:
         if self.failure:
@@ -63,8 +64,10 @@ class Mirror:
 
     def _last_push(self) -> None:
         try:
+            self.check()
             self._push()
         except RaymetaError as error:
+            self.failure = error
             raise RaymetaError(
                 f"{error} Earlier checkpoints there are whole: continue with --resume. The newest "
                 f"files are kept in {self.path}."

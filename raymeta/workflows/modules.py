@@ -5,13 +5,13 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import safetensors.torch
-import torch
 
 from raymeta.errors import RaymetaError, first_line
-from raymeta.meta.inner import InnerLoop, SeededBatch, leaves
+from raymeta.meta.inner import InnerLoop
+from raymeta.models.rates import RATES, LearnedRates
 from raymeta.models.saving import FORMAT_VERSION, MANIFEST
 from raymeta.protocol import Batch, Model, Task
 from raymeta.runs.folder import Run, checked_output
@@ -35,7 +35,12 @@ def train_module(
     """Meta-train a copy of `model`. `settings` has a recipe's keys, less those about text."""
     checked = Training.checked(settings or {}, "The settings")
     _check_fit(model, tasks)
+    if checked.algorithm == "anil" and not all(task.head for task in tasks):
+        raise RaymetaError("anil adapts only heads, so each task must name one of task_heads().")
     model, address = copy.deepcopy(model).cpu(), checked_output(output, "run", resume)
+
+    if checked.inner.learn_lr:
+        model.inner_rates = LearnedRates.of(model, checked.inner.steps)
 
     def save(folder: Path) -> None:
         weights = {name: value.clone() for name, value in model.state_dict().items()}
@@ -53,22 +58,18 @@ def load_module(path: str | os.PathLike[str], model: M) -> M:
     model = copy.deepcopy(model)
     try:
         weights = (model_folder(path) or Path(path)) / "weights.safetensors"
-        model.load_state_dict(safetensors.torch.load_file(weights))
+        state = safetensors.torch.load_file(weights)
+        if RATES in state:
+            model.inner_rates = LearnedRates.of(model, len(state[RATES]))
+        model.load_state_dict(state)
     except (OSError, RuntimeError, safetensors.SafetensorError) as error:
         raise RaymetaError(f"{path} has no weights for this module: {first_line(error)}") from error
     return model
 
 
-def adapt_module(model: M, support: Sequence[Batch], lr: float) -> M:
+def adapt_module(model: M, support: Sequence[Batch], lr: float, *, heads_only: bool = False) -> M:
     """A copy of `model` after the inner loop: one SGD step for each batch, without dropout."""
-    model = copy.deepcopy(model).eval()
-    start = leaves({name: p for name, p in model.named_parameters() if p.requires_grad})
-    steps = [SeededBatch(batch, seed) for seed, batch in enumerate(support)]
-    adapted = InnerLoop(model, lr).adapt(start, steps, keep_graph=False)
-    with torch.no_grad():
-        for name, value in adapted.items():
-            model.get_parameter(name).copy_(value)
-    return model
+    return cast(M, InnerLoop(model, lr, heads_only=heads_only).adapted_model(support))
 
 
 def _check_fit(model: Model, tasks: Sequence[Task]) -> None:

@@ -1,5 +1,6 @@
 """Turn settings and tasks into a plan, refusing what cannot run before Ray starts."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,8 @@ from raymeta.meta.episodes import Sampler, validation_episodes
 from raymeta.meta.learner import LearnerSettings
 from raymeta.meta.plan import Plan
 from raymeta.meta.update import Schedule
-from raymeta.models.saving import TextBundle
+from raymeta.models.rates import LearnedRates
+from raymeta.models.saving import InnerSteps, TextBundle
 from raymeta.models.text import TextModel
 from raymeta.protocol import Task
 from raymeta.settings.recipe import Recipe, Training
@@ -48,7 +50,7 @@ def make_plan(settings: Training, tasks: Sequence[Task], held_out: Sequence[Task
     return Plan(
         [*tasks, *held_out],
         sampler,
-        Schedule(outer.lr, steps, outer.warmup, outer.clip_norm),
+        Schedule(outer.lr, steps, outer.warmup, outer.clip_norm, outer.rates_lr),
         LearnerSettings(
             settings.algorithm, inner.lr, inner.steps, inner.recompute, settings.precision
         ),
@@ -84,10 +86,23 @@ def prepare_text_job(recipe: Recipe, selection: Selection) -> TextJob:
         }
     heads = list(dict.fromkeys(task.rows.head for task in trained))
     model = TextModel(encoder, heads, recipe.pooling, recipe.mixup_alpha, recipe.seed)
+    if recipe.inner.learn_lr:
+        model.inner_rates = LearnedRates.of(model, recipe.inner.steps)
     hashes = [
         selection.tables[part.table].hashes[part.places] for part, _ in paired if not part.held_out
     ]
     entry = {"stage": "train", "algorithm": recipe.algorithm, "tasks": records["training_rows"]}
     seen = np.unique(np.concatenate([start.seen, *hashes]))
-    bundle = TextBundle(model, tokenizer, max_length, seen, [*start.history, entry])
+    steps = None
+    if recipe.algorithm not in ("r2d2", "multitask"):
+        steps = InnerSteps(recipe.inner.lr, recipe.inner.steps, recipe.algorithm == "anil")
+    bundle = TextBundle(
+        model,
+        tokenizer,
+        max_length,
+        seen,
+        [*start.history, entry],
+        steps,
+        start.bare or copy.deepcopy(encoder),
+    )
     return TextJob(bundle, plan, tasks, records)

@@ -1,10 +1,8 @@
 """`adapt`, `predict` and `evaluate`. None of them starts Ray unless asked to."""
 
-import copy
 import logging
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,28 +13,29 @@ from raymeta.batches import Head, Label, TextBatch, Tokens
 from raymeta.data.cells import distinct_names
 from raymeta.data.corpora import DataDir
 from raymeta.data.inputs import Chunk, Input, open_input
-from raymeta.data.rows import Rows, head_for, read_rows
+from raymeta.data.rows import Rows, answer_table, head_for, read_rows
 from raymeta.data.tasks import report_cut
-from raymeta.data.tokens import tokenise
+from raymeta.data.tokens import label_tokens, tokenise
 from raymeta.errors import RaymetaError, listing, suggestion
+from raymeta.expectation import expect, in_words
+from raymeta.meta.adapting import adapt
 from raymeta.meta.devices import default_device
 from raymeta.meta.finetune import Finetuning, finetune
 from raymeta.metrics import decode, measure
 from raymeta.models.saving import TextBundle, save_bundle
+from raymeta.models.text import TextModel
 from raymeta.progress import progress
 from raymeta.settings.source import Reading
 from raymeta.storage.places import require_vacant, written
 from raymeta.workflows.locating import open_bundle
 
 log = logging.getLogger(__name__)
-_MOST_ROWS_FOR_HEAD = 2000  # fine-tuning goes on from the head, with all the rows
+_METHODS = {"head": "a closed-form head", "steps": "the learned steps", "finetune": "fine-tuning"}
 
 
 def load(model: str | os.PathLike[str]) -> "Predictor":
     """Open a run folder, a model folder or a Hugging Face encoder."""
-    bundle = open_bundle(model)
-    bundle.model.to(default_device())
-    return Predictor(bundle)
+    return Predictor(open_bundle(model).to(default_device()))
 
 
 class Predictor:
@@ -63,28 +62,49 @@ class Predictor:
         """
         rows = read_rows(_open(data, reading, data_dir), seed=seed)
         rows.report(rows.source.title)
-        corpus = rows.source.corpus
-        head = head_for("adapted", [rows], corpus.head_dropout if corpus else 0.1)
-        batch = TextBatch(self._tokens(rows), rows.targets_for(head), head)
-        some = np.random.default_rng(seed).permutation(len(batch))[:_MOST_ROWS_FOR_HEAD]
-        model = self.bundle.model.for_new_task(batch.take(np.sort(some)))
-        if finetuning := Finetuning.suited_to(len(batch), model.encoder.width):
-            model = copy.deepcopy(model)
-            with progress("Fine-tuning", finetuning.schedule.steps) as advance:
-                if workers is None:
-                    finetune(model, batch, finetuning, seed, advance)
-                else:
-                    from raymeta.cluster.data_parallel import finetune_in_parallel
+        return self.adapt_rows(rows, seed=seed, workers=workers)
 
-                    finetune_in_parallel(model, batch, finetuning, seed, advance, workers)
-        entry = {
-            "stage": "adapt",
-            "fine_tuned": bool(finetuning),
-            "seed": seed,
-            **rows.provenance(),
-        }
-        seen, history = np.union1d(self.bundle.seen, rows.hashes), [*self.bundle.history, entry]
-        return Predictor(replace(self.bundle, model=model, seen=seen, history=history))
+    def adapt_rows(
+        self,
+        rows: Rows,
+        *,
+        seed: int = 0,
+        workers: int | None = None,
+        head: Head | None = None,
+        quiet: bool = False,
+    ) -> "Predictor":
+        bundle, corpus = self.bundle, rows.source.corpus
+        head = head or head_for("adapted", [rows], corpus.head_dropout if corpus else 0.1)
+        names = label_tokens(bundle.tokenizer, head)
+        batch = TextBatch(self.tokens(rows, quiet), rows.targets_for(head), head, names)
+
+        def tune(model: TextModel, own: TextBatch, settings: Finetuning, last: bool) -> None:
+            if quiet:
+                return finetune(model, own, settings, seed)
+            with progress("Finishing" if last else "Fine-tuning", settings.schedule.steps) as step:
+                if workers is None or last:
+                    return finetune(model, own, settings, seed, step)
+                from raymeta.cluster.data_parallel import finetune_in_parallel
+
+                return finetune_in_parallel(model, own, settings, seed, step, workers)
+
+        best, bare = adapt(bundle, batch, rows.hashes, seed, tune)
+        expected = expect(best.logits.numpy(), batch.targets[best.checked], head)
+        if not quiet:
+            start = ", on the bare encoder, which suits these rows better" * bare
+            log.info("Chose %s%s. %s", _METHODS[best.method], start, in_words(expected))
+        entry = {"stage": "adapt", "method": best.method, "seed": seed, "expected": expected}
+        history = [*bundle.history, entry | {"bare": bare} | rows.provenance()]
+        seen = np.union1d(bundle.seen, rows.hashes)
+        steps = None if bare else bundle.inner_steps
+        return Predictor(
+            TextBundle(best.model, bundle.tokenizer, bundle.max_length, seen, history, steps)
+        )
+
+    @property
+    def expected(self) -> dict[str, Any] | None:
+        """What `adapt` expects on new rows: `metric`, `value`, `low`, `high` and `rows`."""
+        return self.bundle.history[-1].get("expected")
 
     def predict(self, data: Any, **options: Any) -> list[Label | None]:
         """A label or score for each row; None for a row without text.
@@ -117,21 +137,37 @@ class Predictor:
         self, data: Any, *, head: str | None = None, data_dir: DataDir = None, **reading: Any
     ) -> dict[str, Any]:
         """Scores, with `seen_rows`. If there are any, `unseen` has the scores without them."""
+        scores = self.score_rows(*self.labelled_rows(data, head=head, data_dir=data_dir, **reading))
+        if scores["seen_rows"]:
+            log.warning("The model was trained on %d of these rows.", scores["seen_rows"])
+        return scores
+
+    def labelled_rows(
+        self, data: Any, *, head: str | None = None, data_dir: DataDir = None, **reading: Any
+    ) -> tuple[Rows, str]:
+        """The rows, read as the head needs them, and that head's name."""
         source = _open(data, reading, data_dir, scoring=True)
         chosen = self._head(head, source)
         rows = read_rows(source, "classes" if chosen.labels else "scores")
         rows.report(source.title)
         _require_same_shape(chosen, rows.pairs is not None, source.title)
+        return rows, chosen.name
+
+    def score_rows(self, rows: Rows, head: str | None = None) -> dict[str, Any]:
+        chosen = self._head(head, rows.source)
         gold = rows.targets_for(chosen)
-        predicted = decode(self.bundle.model.logits(self._tokens(rows), chosen), chosen)
+        predicted = decode(self.bundle.model.logits(self.tokens(rows), chosen), chosen)
         unseen = ~np.isin(rows.hashes, self.bundle.seen)
         result: dict[str, Any] = {"rows": len(rows), "seen_rows": int((~unseen).sum())}
         result |= measure(gold, predicted, chosen)
         if result["seen_rows"]:
-            log.warning("The model was trained on %d of these rows.", result["seen_rows"])
             scores = measure(gold[unseen], predicted[unseen], chosen) if unseen.any() else {}
             result["unseen"] = {"rows": int(unseen.sum()), **scores}
         return result
+
+    def answers(self, rows: Rows, head: str | None = None) -> pd.DataFrame:
+        chosen = self._head(head, rows.source)
+        return answer_table(rows, self.bundle.model.logits(self.tokens(rows, True), chosen), chosen)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         require_vacant(folder)
@@ -139,19 +175,30 @@ class Predictor:
             draft.mkdir()
             save_bundle(self.bundle, draft)
 
-    def _tokens(self, rows: Rows) -> Tokens:
+    def export(self, folder: str | os.PathLike[str], *, head: str | None = None) -> None:
+        """Write it for plain transformers and for ONNX, with a model card."""
+        from raymeta.workflows.exporting import export
+
+        require_vacant(folder)
+        chosen = self._head(head)
+        with written(folder) as draft:
+            draft.mkdir()
+            export(self.bundle, chosen, draft)
+
+    def tokens(self, rows: Rows, quiet: bool = False) -> Tokens:
         bundle = self.bundle
         tokens, cut = tokenise(bundle.tokenizer, rows.texts, rows.pairs, bundle.max_length)
-        report_cut(rows.source.title, int(cut.sum()), bundle.max_length)
+        if not quiet:
+            report_cut(rows.source.title, int(cut.sum()), bundle.max_length)
         return tokens
 
-    def _head(self, name: str | None, source: Input) -> Head:
+    def _head(self, name: str | None, source: Input | None = None) -> Head:
         heads = {head.name: head for head in self.bundle.model.specs}
         if not heads:
             raise RaymetaError("This encoder has no labels yet. Adapt it to labelled rows first.")
         if name and name not in heads:
             raise RaymetaError(f"The model has no head {name!r}. {suggestion(name, heads)}")
-        own = (source.corpus and source.corpus.head) or source.title
+        own = ((source.corpus and source.corpus.head) or source.title) if source else ""
         if name or own in heads or len(heads) == 1:
             return heads.get(name or own) or next(iter(heads.values()))
         raise RaymetaError(

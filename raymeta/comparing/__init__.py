@@ -1,0 +1,1 @@
+"""Models and baselines on the same draws of a table."""

@@ -1,0 +1,216 @@
+"""`raymeta compare`: does a model help on this data, beside what a user would try instead?"""
+
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xxhash
+
+from raymeta.comparing.cells import Bench, Cell, run_cell
+from raymeta.comparing.methods import BASELINES
+from raymeta.comparing.summary import read_results, readable, summarise
+from raymeta.data.corpora import DataDir
+from raymeta.data.inputs import open_input
+from raymeta.data.rows import Rows, head_for, read_rows, stratified
+from raymeta.data.writing import writer_for
+from raymeta.errors import RaymetaError, suggestion
+from raymeta.files import staged
+from raymeta.models.text import TextModel
+from raymeta.pages.charts import learning_curve
+from raymeta.runs.folder import checked_output, claimed
+from raymeta.settings.source import Reading
+from raymeta.storage.addresses import Address
+from raymeta.workflows.predictor import Predictor, load
+from raymeta.workflows.running import fingerprint
+
+log = logging.getLogger(__name__)
+_TEST_SHARE, _FEWEST_TEST_ROWS = 0.3, 5
+
+
+@dataclass(frozen=True)
+class Comparison:
+    summary: pd.DataFrame  # as in summary.csv
+    metrics: list[str]
+
+    def __str__(self) -> str:
+        return readable(self.summary, self.metrics).to_string(index=False)
+
+
+def compare(
+    models: Address | Sequence[Address],
+    data: Any,
+    *,
+    sizes: Sequence[int | str] = (),
+    seeds: int | Sequence[int] = 5,
+    baselines: Sequence[str] | None = None,
+    encoder: Address | None = None,
+    test: Any = None,
+    test_split: str | None = None,
+    test_rows: int = 2000,
+    workers: int | None = None,
+    output: Address | None = None,
+    resume: bool = False,
+    data_dir: DataDir = None,
+    **reading: Any,
+) -> Comparison:
+    """`sizes` are counts, shares such as "10%", or "all". `seeds` is one count, or one a size."""
+    address = checked_output(output, "comparison", resume)
+    names = [os.fspath(m) for m in ([models] if isinstance(models, str | os.PathLike) else models)]
+    if not names or len({*names, *BASELINES}) < len(names) + len(BASELINES):
+        raise RaymetaError("Give at least one MODEL, each once, and none named as a baseline is.")
+    pool, held = _split(data, test, test_split, Reading.checked(reading, "Options"), data_dir)
+    chosen = _baselines(baselines, pool)
+    draws = _draws(sizes, seeds, pool)
+    loaded = {name: load(name) for name in names}
+    bare = _bare_encoder(loaded[names[0]], encoder) if set(chosen) - {"majority"} else None
+    held = _unseen(held, loaded, test_rows)
+    bench = Bench(loaded, bare or loaded[names[0]], *(_light(rows) for rows in (pool, held)))
+    inputs = {
+        "models": {name: fingerprint(model.bundle.model) for name, model in loaded.items()},
+        "data": _fingerprint(pool),
+        "test": _fingerprint(held),
+        "test_rows": len(held),
+    }
+    order = {method: place for place, method in enumerate([*names, *BASELINES])}
+    settings = {"models": names, "baseline_encoder": encoder and os.fspath(encoder)}
+    with claimed(address, "comparison", settings, inputs, resume) as folder:
+        results = read_results(folder.path)
+        done = {Cell(r["method"], r["order"], r["rows"], r["seed"]) for r in results}
+        every = [Cell(m, order[m], *draw) for draw in draws for m in [*names, *chosen]]
+        cells = [cell for cell in every if cell not in done]
+        for count, (result, answers) in enumerate(_run(bench, cells, workers), 1):
+            if answers:
+                _write(folder.path / f"answers/{result['rows']}.json", json.dumps(answers))
+            results.append(result)
+            _write(folder.path / "results.jsonl", "".join(f"{json.dumps(r)}\n" for r in results))
+            log.info("%d of %d: %s, %d rows.", count, len(cells), result["method"], result["rows"])
+            folder.check()
+        summary, metrics = summarise(folder.path)
+        writer_for(folder.path / "summary.csv")([summary])
+        with staged(folder.path / "curve.png") as draft:
+            draft.write_bytes(learning_curve(summary, metrics[0]).png)
+    return Comparison(summary, metrics)
+
+
+def _split(
+    data: Any, test: Any, test_split: str | None, reading: Reading, data_dir: DataDir
+) -> tuple[Rows, Rows]:
+    """The rows to draw from and the rows to score on, with no text in both."""
+    pool = read_rows(open_input(data, reading, data_dir))
+    pool.report(pool.source.title)
+    head_for("adapted", [pool])
+    if test is None and not test_split and not (pool.source.corpus and reading.split != "all"):
+        distinct = pool.take(np.unique(pool.hashes, return_index=True)[1])
+        count = int(_TEST_SHARE * len(distinct))
+        held = distinct.take(
+            np.setdiff1d(np.arange(len(distinct)), stratified(distinct, len(distinct) - count, 0))
+        )
+    else:
+        other = reading.model_copy(update={"split": test_split, "rows": None})
+        source = open_input(data if test is None else test, other, data_dir, scoring=True)
+        held = read_rows(source, "classes" if pool.classes else "scores")
+    pool = pool.take(np.flatnonzero(~np.isin(pool.hashes, held.hashes)))
+    if len(pool) < 2:
+        raise RaymetaError("The test rows are the training rows. Give other rows to --test.")
+    held.targets_for(head_for("adapted", [pool]))  # refuses labels that only the test rows have
+    return pool, held
+
+
+def _unseen(held: Rows, models: dict[str, Predictor], most: int) -> Rows:
+    seen = np.isin(held.hashes, np.concatenate([model.bundle.seen for model in models.values()]))
+    if seen.any():
+        log.warning("Left out %d test rows that a model was trained on.", seen.sum())
+    held = held.take(np.flatnonzero(~seen))
+    if len(held) < _FEWEST_TEST_ROWS:
+        raise RaymetaError(
+            f"Only {len(held)} rows are left to test on. Add rows that no model was trained on."
+        )
+    return held.take(stratified(held, most, 0))
+
+
+def _baselines(asked: Sequence[str] | None, pool: Rows) -> list[str]:
+    obstacle = None
+    if not pool.classes or pool.pairs is not None:
+        obstacle = "SetFit only classifies single texts."
+    elif not find_spec("setfit"):
+        obstacle = "SetFit is not installed: add it with `pip install setfit`."
+    if asked is None:
+        if obstacle:
+            log.info("%s It is left out.", obstacle)
+        return [name for name in BASELINES if name != "setfit" or not obstacle]
+    for name in asked:
+        if name not in BASELINES:
+            raise RaymetaError(f"There is no baseline {name!r}. {suggestion(name, BASELINES)}")
+    if obstacle and "setfit" in asked:
+        raise RaymetaError(obstacle)
+    return list(dict.fromkeys(asked))
+
+
+def _draws(
+    sizes: Sequence[int | str], seeds: int | Sequence[int], pool: Rows
+) -> list[tuple[int, int]]:
+    fewest = min(len(pool), len(pool.class_counts()) or 3)
+    usual = sorted({min(max(size, 2 * fewest), len(pool)) for size in (16, 64, 256)})
+    counts = [_count(str(size).strip(), len(pool)) for size in sizes or usual]
+    if wrong := [count for count in counts if not fewest <= count <= len(pool)]:
+        raise RaymetaError(
+            f"--sizes has {wrong[0]} rows, but must be from {fewest} to {len(pool)}."
+        )
+    each = [seeds] if isinstance(seeds, int) else list(seeds)
+    each = each * len(counts) if len(each) == 1 else each
+    if len(each) != len(counts) or min(each) < 1:
+        raise RaymetaError("--seeds takes one count of 1 or more, or one for each of --sizes.")
+    pairs = zip(counts, each, strict=True)
+    return list(dict.fromkeys((count, seed) for count, own in pairs for seed in range(own)))
+
+
+def _count(size: str, available: int) -> int:
+    if found := re.fullmatch(r"(\d+)|(\d*\.?\d+)%|all", size):
+        return int(found[1] or round(float(found[2] or 100) / 100 * available))
+    raise RaymetaError(f"--sizes has {size!r}. Give counts, shares or all, such as 29,10%,all.")
+
+
+def _bare_encoder(first: Predictor, name: Address | None) -> Predictor:
+    bundle = first.bundle
+    if not name and (bundle.bare or len(bundle.history) == 1):
+        model = TextModel(bundle.bare or bundle.model.encoder, [])
+        return Predictor(replace(bundle, model=model, bare=None))
+    try:
+        return load(name or bundle.history[0]["encoder"])
+    except RaymetaError as error:
+        raise RaymetaError(f"{error} --encoder names the baselines' encoder.") from error
+
+
+def _light(rows: Rows) -> Rows:
+    """Without the table that they were read from, which would travel to every worker."""
+    return replace(rows, source=replace(rows.source, table=None))
+
+
+def _fingerprint(rows: Rows) -> str:
+    content = rows.hashes.tobytes() + rows.values.tobytes() + repr(rows.classes).encode()
+    return xxhash.xxh3_64_hexdigest(content)
+
+
+def _run(bench: Bench, cells: list[Cell], workers: int | None) -> Iterator[Any]:
+    joined = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    if not cells or not (workers or joined or os.environ.get("RAY_ADDRESS")):
+        return (run_cell(bench, cell) for cell in cells)
+    from raymeta.cluster.spread import spread
+
+    for model in (bench.encoder, *bench.models.values()):
+        model.bundle.to("cpu")
+    return spread(run_cell, bench, cells, workers)
+
+
+def _write(path: Path, text: str) -> None:
+    with staged(path) as draft:
+        draft.write_text(text)
