@@ -10,5 +10,5 @@ validation:
   - {corpus: glue/mrpc, split: train}
   - {corpus: glue/rte, split: train}
 inner: {lr: 5e-5, steps: 3, batch_size: 16}
-outer: {lr: 5e-5, steps: 150, tasks_per_step: 4}
+outer: {lr: 5e-5, steps: 90, tasks_per_step: 4}
 evaluation: {times: 3, episodes: 8}
