@@ -8,6 +8,7 @@ Needs RAYMETA_DATA and an idle machine.
 """
 
 import argparse
+import multiprocessing
 import tempfile
 import threading
 import time
@@ -24,12 +25,13 @@ import raymeta
 from raymeta.cluster import connection
 from raymeta.cluster.placement import Node
 from raymeta.meta.update import OuterUpdate, Schedule, initial_state
+from raymeta.models.kernels import FastLinear
 
 MIXED = {
     # A row has about 13, 11, 53 and 68 tokens.
     "tasks": [{"corpus": f"glue/{name}", "rows": 2000} for name in ("sst2", "cola", "mrpc", "rte")],
-    "inner": {"batch_size": 8},
-    "outer": {"steps": 7, "tasks_per_step": 8},
+    "inner": {"batch_size": 16},
+    "outer": {"steps": 5, "tasks_per_step": 8},
 }
 PARAMETERS = {"MiniLM": 22_713_216, "BERT-Base": 109_482_240}
 LINK_BYTES_A_SECOND = 25e9 / 8
@@ -45,7 +47,16 @@ def steps(*overrides: str, workers: int, output: str | None = None) -> list[dict
         return run.metrics[1:]
 
 
+def _products_a_second(_: int) -> float:
+    torch.set_num_threads(1)
+    layer, rows = FastLinear(384, 1536).requires_grad_(False), torch.randn(1024, 384)
+    return 600 / timeit.timeit(lambda: layer(rows), number=600)
+
+
 def scaling() -> None:
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        _, one, two = (sum(pool.map(_products_a_second, range(n), 1)) for n in (2, 1, 2))
+    print(f"The machine itself: two processes do {two / one:.2f} times one's matrix products")
     alone = None
     for transport, workers in [("object_store", 1), ("object_store", 2), ("collective", 2)]:
         records = steps(f"transport={transport}", workers=workers)

@@ -22,6 +22,10 @@ class Task(ABC):
     head: str | None = None  # a key of the model's `task_heads`
     weight: float = 1.0  # multiplies how often it is drawn
     row_cost: float = 1.0  # work for one row, relative to other tasks; balances the actors
+    batch_cost: float = 0.0  # work for a batch of any size, in the same unit
+
+    def cost(self, sizes: Sequence[int]) -> float:
+        return sum(sizes) * self.row_cost + len(sizes) * self.batch_cost
 
     @abstractmethod
     def sample(self, rng: np.random.Generator, sizes: Sequence[int]) -> list[Batch]:

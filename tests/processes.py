@@ -38,7 +38,12 @@ def steps_done(output):
 @contextmanager
 def started(*arguments, env=None):
     process = subprocess.Popen(
-        command(*arguments), stderr=subprocess.PIPE, text=True, start_new_session=True, env=env
+        command(*arguments),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        env=env,
     )
     try:
         yield process

@@ -93,7 +93,8 @@ def test_a_node_joins_without_the_files_and_then_another_goes(
         enough = steps_done(output) + 10
         wait_for(lambda: steps_done(output) >= enough, process)
         process.terminate()
-        errors = process.communicate()[1]
+        printed, errors = process.communicate()
+    assert not printed and "\x1b" not in errors
     assert "room for 2 worker(s)" in errors and "Starting another" in errors, errors
     with training(recipe, tmp_path / "calm", endless) as process:
         wait_for(lambda: steps_done(tmp_path / "calm") >= enough, process)

@@ -140,6 +140,21 @@ def test_adapt_on_workers_stays_on_loopback_and_stops_with_a_true_status(encoder
     assert not (tmp_path / "model").exists()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on a process's data")
+@pytest.mark.parametrize("name", ["cell.csv", "line.jsonl", "whole.json", "huge.yaml", "bomb.yaml"])
+def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path, name):
+    with (tmp_path / name).open("w") as file:
+        if name == "bomb.yaml":
+            file.write("a0: &a0 [x]\n")
+            file.writelines(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+        else:
+            file.write(("text,label\n" if name == "cell.csv" else '{"text": "') + "x" * 20_000_000)
+            file.truncate(4 * 10**9)  # sparse, so it takes no room
+    capped = ["sh", "-c", 'ulimit -d 1000000 && exec "$@"', "-", *command("check", tmp_path / name)]
+    result = subprocess.run(capped, capture_output=True, text=True)
+    assert result.returncode == 1 and re.fullmatch(r"Error: .*limit.*\n", result.stderr)
+
+
 def test_an_error_is_one_line_without_a_traceback(tmp_path):
     result = run_cli("train", "quickstart", "inner.step=2", "--output", tmp_path)
     assert (result.returncode, result.stdout) == (1, "")

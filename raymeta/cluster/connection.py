@@ -8,12 +8,13 @@ from unittest import mock
 
 import ray
 import torch
-from ray._private import node, ray_constants, state
+from ray._private import node, ray_constants, state, worker
 
 from raymeta.cluster.placement import Node, Placement, place, this_machine
 from raymeta.errors import RaymetaError, first_line
 from raymeta.settings.recipe import Training
 
+log = logging.getLogger(__name__)
 _PRIVATE_RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -35,14 +36,16 @@ def connected() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    try:
-        if _address() == "local":
-            _start_private_ray()
-        else:
-            _join(_address())
-        yield
-    finally:
-        ray.shutdown()
+    # Ray prints a page about each lost worker, in colour and to standard output.
+    with mock.patch.object(worker, "print_to_stdstream", lambda data, **_: log.debug("%s", data)):
+        try:
+            if _address() == "local":
+                _start_private_ray()
+            else:
+                _join(_address())
+            yield
+        finally:
+            ray.shutdown()
 
 
 @contextmanager

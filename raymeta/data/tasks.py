@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class TextTask(Task):
+    batch_cost = 100  # a step's passes over the weights take as long as this many tokens
+
     def __init__(self, name: str, rows: TextBatch, metric: str | None = None) -> None:
         self.name, self.rows, self.size, self.head = name, rows, len(rows), rows.head.name
         self.metric = metric or ("accuracy" if rows.head.labels else "pearson")

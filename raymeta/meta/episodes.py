@@ -58,7 +58,7 @@ class Sampler:
                 task,
                 self.sizes[task],
                 (_ROWS, self.seed, step, slot),
-                sum(self.sizes[task]) * self.tasks[task].row_cost,
+                self.tasks[task].cost(self.sizes[task]),
             )
             for slot, task in enumerate(drawn)
         ]
@@ -80,5 +80,5 @@ def validation_episodes(
         )
     support = min(support_rows, task.size // 2)
     sizes = (support, min(query_rows, task.size - support))
-    cost = sum(sizes) * task.row_cost
+    cost = task.cost(sizes)
     return [Episode(place, sizes, (_VALIDATION, seed, draw), cost) for draw in range(count)]
