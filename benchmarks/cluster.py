@@ -30,21 +30,21 @@ from raymeta.models.kernels import FastLinear
 MIXED = {
     # A row has about 13, 11, 53 and 68 tokens.
     "tasks": [{"corpus": f"glue/{name}", "rows": 2000} for name in ("sst2", "cola", "mrpc", "rte")],
-    "inner": {"batch_size": 16},
-    "outer": {"steps": 5, "tasks_per_step": 8},
+    "inner": {"batch_size": 8},
+    "outer": {"steps": 9, "tasks_per_step": 8},
 }
 PARAMETERS = {"MiniLM": 22_713_216, "BERT-Base": 109_482_240}
 LINK_BYTES_A_SECOND = 25e9 / 8
 
 
 def steps(*overrides: str, workers: int, output: str | None = None) -> list[dict]:
-    """The records after the first step, with one thread for each worker."""
+    """With one thread a worker. The first steps, in which its heap grows, are left out."""
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(connection, "this_machine", lambda: [Node(workers, 0)]),
     ):
         run = raymeta.train(MIXED, [f"workers={workers}", *overrides], output=output or folder)
-        return run.metrics[1:]
+        return run.metrics[3:]
 
 
 def _products_a_second(_: int) -> float:
@@ -102,7 +102,7 @@ def recovery() -> None:
         with tempfile.TemporaryDirectory() as folder:
             threading.Thread(target=_kill_an_actor, args=[Path(folder)], daemon=True).start()
             records = steps(*small, f"transport={transport}", workers=workers, output=folder)
-        seconds = [record["seconds"] for record in records[8:]]
+        seconds = [record["seconds"] for record in records[6:]]
         print(f"{transport}, {workers} worker(s): paused {max(seconds) - median(seconds):.1f} s")
 
 

@@ -1,6 +1,6 @@
 """Train a sweep's best recipe and its starting recipe again, with seeds that the sweep never used.
 
-Both are scored on the dev split of the held-out corpora, which the sweep did not read.
+Both are scored on the test split of the held-out corpora, which the sweep did not read.
 """
 
 import argparse
@@ -21,7 +21,7 @@ def main() -> None:
     arguments = parser.parse_args()
     for name in ("recipe.yaml", "best.yaml"):
         recipe, results = load_recipe(arguments.sweep / name), []
-        fresh = [f"validation.{place}.split=dev" for place in range(len(recipe.validation))]
+        fresh = [f"validation.{place}.split=test" for place in range(len(recipe.validation))]
         for seed in range(recipe.seed + 1, recipe.seed + 1 + arguments.seeds):
             settings = [*fresh, f"seed={seed}", f"evaluation.seed={seed}", "evaluation.times=1"]
             with tempfile.TemporaryDirectory() as folder:

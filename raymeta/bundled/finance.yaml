@@ -12,7 +12,6 @@ tasks:
   - {<<: *narrow, name: posts, corpus: fiqa/posts, weight: 3, bins: [-0.25, 0.25]}
   - {<<: *narrow, name: microblogs, corpus: semeval/microblogs, weight: 3, bins: [-0.2, 0.2]}
   - {<<: *narrow, name: more-microblogs, corpus: semeval/microblogs, split: test, weight: 2}
-  - {corpus: glue/sst2, weight: 4}
 temperature: 1000  # so that the weights alone set the draws
 inner: {steps: 1, batch_size: 16}
 outer: {lr: 3e-4, steps: 300, tasks_per_step: 2}

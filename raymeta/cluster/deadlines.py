@@ -10,17 +10,17 @@ _MARGIN = 10
 class Deadlines:
     def __init__(self, setting: float | Literal["auto"]) -> None:
         self.setting = setting
-        self.slowest: dict[str, float] = {}  # seconds for a unit of cost, by method
+        self.slowest: dict[str, float] = {}  # seconds for a unit of cost, by kind
 
-    def note(self, method: str, cost: float, seconds: float) -> None:
-        self.slowest[method] = max(self.slowest.get(method, 0), seconds / (cost or 1))
+    def note(self, kind: str, cost: float, seconds: float) -> None:
+        self.slowest[kind] = max(self.slowest.get(kind, 0), seconds / (cost or 1))
 
-    def seconds(self, method: str, cost: float, episodes: int, misses: int) -> float:
+    def seconds(self, kind: str, cost: float, episodes: int, misses: int) -> float:
         """Each miss gives the next try longer, in case the work was only slow."""
         if self.setting != "auto":
             allowed = self.setting
-        elif method in self.slowest:
-            allowed = max(_FEWEST_SECONDS, _MARGIN * self.slowest[method] * (cost or 1))
+        elif kind in self.slowest:
+            allowed = max(_FEWEST_SECONDS, _MARGIN * self.slowest[kind] * (cost or 1))
         else:
             allowed = _UNTIMED_SECONDS * max(1, episodes)
         return allowed * 4**misses

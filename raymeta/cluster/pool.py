@@ -45,6 +45,11 @@ class Call:
     waited_seconds: float = 0.0
 
     @property
+    def kind(self) -> str:
+        """Calls of one kind take about the same time for their cost."""
+        return self.method if self.episodes else f"{self.method} without episodes"
+
+    @property
     def cost(self) -> float:
         return sum(episode.cost for episode in self.episodes)
 
@@ -176,7 +181,7 @@ class ActorPool:
         for reference, (actor, call) in list(running.items()):
             call.waited_seconds += seconds
             allowed = self.deadlines.seconds(
-                call.method, call.cost, len(call.episodes), call.misses
+                call.kind, call.cost, len(call.episodes), call.misses
             )
             if reference in finished:
                 call.result, error = _outcome(reference)
@@ -193,7 +198,7 @@ class ActorPool:
                 lost.append(call)
                 self._replace(actor)
             else:
-                self.deadlines.note(call.method, call.cost, call.waited_seconds)
+                self.deadlines.note(call.kind, call.cost, call.waited_seconds)
         return lost
 
 
