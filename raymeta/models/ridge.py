@@ -8,7 +8,7 @@ from torch import Tensor
 
 # Penalties to try, as multiples of a row's mean squared length.
 _PENALTIES = torch.logspace(-3, 1.5, 19, dtype=torch.float64)
-_USUAL_PENALTY = 0.4
+_USUAL_PENALTY = 0.7
 _PULL = 2.0
 _EPISODE_LOGIT_SCALE = 6.0
 

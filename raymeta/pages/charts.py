@@ -37,7 +37,7 @@ class Chart:
                     axis.set_major_formatter("{x:g}")
                     axis.set_minor_formatter("")
             if axes.get_legend_handles_labels()[0]:
-                axes.legend(frameon=False, fontsize="small")
+                figure.legend(loc="outside right upper", frameon=False, fontsize="small")
             figure.savefig(buffer := io.BytesIO(), format="png")
         self.png = buffer.getvalue()
 
