@@ -14,4 +14,4 @@ tasks:
   - {<<: *narrow, name: more-microblogs, corpus: semeval/microblogs, split: test, weight: 2}
 temperature: 1000  # so that the weights alone set the draws
 inner: {steps: 1, batch_size: 16}
-outer: {lr: 3e-4, steps: 300, tasks_per_step: 2}
+outer: {lr: 2.5e-4, steps: 300, tasks_per_step: 2}

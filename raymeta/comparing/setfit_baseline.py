@@ -18,8 +18,8 @@ from raymeta.models.pretrained import quiet_transformers
 from raymeta.models.saving import TextBundle
 
 # Chosen on PhraseBank's dev rows by benchmarks/setfit_tuning.py.
-BODY: dict[str, Any] = {"num_iterations": 5, "body_learning_rate": 2e-5}
-HEAD: dict[str, Any] = {"C": 1.0, "class_weight": "balanced", "max_iter": 1000}
+BODY: dict[str, Any] = {"num_iterations": 10, "body_learning_rate": 1e-4}
+HEAD: dict[str, Any] = {"C": 10.0, "class_weight": "balanced", "max_iter": 1000}
 
 
 def trained_model(
