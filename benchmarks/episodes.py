@@ -55,11 +55,13 @@ def run_learner(recipe: Recipe) -> tuple[list[int], int]:
     """What an actor does. Its resident memory after each episode, and its peak."""
     keep_freed_memory()
     job = prepare_text_job(recipe, select(recipe, None))
-    learner = Learner(job.bundle.model, job.plan.learner, memory_bytes=0)
+    model, plan = job.bundle.model, job.plan
+    del job  # it holds the bare encoder too, which stays with the driver
+    learner = Learner(model, plan.learner, memory_bytes=0)
     sums, resident = learner.layout.zeros(learner.weights), []
-    for step in range(1, job.plan.schedule.steps + 1):
-        for episode in job.plan.sampler.episodes(step):
-            learner.add_gradient(job.plan.tasks[0], episode, sums)
+    for step in range(1, plan.schedule.steps + 1):
+        for episode in plan.sampler.episodes(step):
+            learner.add_gradient(plan.tasks[0], episode, sums)
             resident.append(psutil.Process().memory_info().rss)
     return resident, peak_bytes()
 

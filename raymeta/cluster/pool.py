@@ -180,9 +180,7 @@ class ActorPool:
         lost = []
         for reference, (actor, call) in list(running.items()):
             call.waited_seconds += seconds
-            allowed = self.deadlines.seconds(
-                call.kind, call.cost, len(call.episodes), call.misses
-            )
+            allowed = self.deadlines.seconds(call.kind, call.cost, len(call.episodes), call.misses)
             if reference in finished:
                 call.result, error = _outcome(reference)
                 cut_off = isinstance(error, GroupBroken)
