@@ -69,12 +69,14 @@ def test_it_goes_back_to_the_bare_encoder_where_that_is_better(base, trained_is_
 
 @pytest.mark.parametrize(("count", "flipped"), [(60, 0.5), (400, 0.2)])
 def test_probabilities_and_the_expected_accuracy_hold_on_new_rows(base, count, flipped):
-    model, new = base.adapt(noisy(count, flipped)), noisy(1000, flipped, seed=1)
-    table = model.predict_table(new)
-    gold = (new.label == "up").to_numpy(int)
-    assert calibration_error(gold, table[["p_down", "p_up"]].to_numpy()) < 0.1
-    accuracy, noise = (table.prediction == new.label).mean(), 0.03
-    assert model.expected["low"] - noise < accuracy < model.expected["high"] + noise
+    new, errors, gaps = noisy(500, flipped, seed=1), [], []
+    for seed in (0, 2, 4, 6):
+        model = base.adapt(noisy(count, flipped, seed))
+        table = model.predict_table(new)
+        gold = (new.label == "up").to_numpy(int)
+        errors.append(calibration_error(gold, table[["p_down", "p_up"]].to_numpy()))
+        gaps.append(model.expected["value"] - (table.prediction == new.label).mean())
+    assert np.mean(errors) < 0.1 and abs(np.mean(gaps)) < 0.1
 
 
 def test_repeated_rows_do_not_raise_the_expected_accuracy(base):

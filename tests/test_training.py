@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -152,7 +153,7 @@ def test_a_runs_report_scores_each_task_before_and_after_adapting(run, tmp_path)
 
 def test_learned_rates_move_and_are_saved_with_the_model(recipe, tmp_path):
     run = raymeta.train(recipe, ["inner.learn_lr=true", "workers=1"], output=tmp_path)
-    model = raymeta.load(run)
+    model = raymeta.Predictor(replace(raymeta.load(run).bundle, bare=None))
     factors = model.bundle.model.inner_rates.log_factors
     assert len(factors) == 2 and factors.abs().max() > 0.03  # further than outer.lr would go
     model.adapt(made_up_rows(12, seed=5)).save(tmp_path / "adapted")
