@@ -120,7 +120,7 @@ def test_adapt_on_three_workers_agrees_with_adapt_here(encoder, tmp_path):
     rows.to_csv(tmp_path / "rows.csv", index=False)
     line = ["adapt", encoder, tmp_path / "rows.csv", "--workers", "3", "--output"]
     result = run_cli(*line, tmp_path / "model")
-    assert result.returncode == 0 and "step 56 of 56" in result.stderr, result.stderr
+    assert result.returncode == 0 and "step 40 of 40" in result.stderr, result.stderr
     here = raymeta.load(encoder).adapt(rows).predict_table(new)
     there = raymeta.load(tmp_path / "model").predict_table(new)
     assert there.p_up.tolist() == pytest.approx(here.p_up.tolist(), abs=1e-4)

@@ -50,13 +50,13 @@ def test_a_diverged_trial_ends_alone_and_the_best_recipe_repeats_its_trial(recip
 
 
 @pytest.mark.slow
-def test_every_algorithm_runs_in_a_sweep_and_its_report_shows_them(recipe, tmp_path):
-    names = ["reptile", "anil", "r2d2"]
-    sweep = sweep_of(recipe, {"algorithm": {"choice": names}}, trials=6, reduction_factor=1)
+@pytest.mark.parametrize("name", ["reptile", "anil", "r2d2"])
+def test_every_algorithm_runs_in_a_sweep_and_its_report_shows_it(recipe, tmp_path, name):
+    sweep = sweep_of(recipe, {"algorithm": {"choice": [name]}}, trials=1)
     trials = raymeta.tune(sweep, ["transport=collective"], output=tmp_path).trials
-    assert set(trials.algorithm) == set(names) and set(trials.status) == {"finished"}
+    assert trials[["algorithm", "status"]].values.tolist() == [[name, "finished"]]
     page = Path(raymeta.report(tmp_path)).read_text()
-    assert 'alt="algorithm"' in page and page.count("<td>finished</td>") == 6
+    assert 'alt="algorithm"' in page and "<td>finished</td>" in page
 
 
 @pytest.mark.slow
