@@ -10,6 +10,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/python scripts/install_parser.py
 	touch $@
 
 # For machines that lose the network before they run the quickstart or the slow tests.

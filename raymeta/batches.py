@@ -1,10 +1,30 @@
-"""What the data layer hands to the text model. Plain arrays, so neither imports the other."""
+"""What the data layer hands to the models. Plain arrays, so neither imports the other."""
 
 from dataclasses import dataclass
+from enum import IntEnum
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 Label = str | int | float | bool
+# The columns of `Tokens.marks`. A word is named by its first piece's place in the row, or -1.
+ROLE, WORD, PARENT = range(3)
+
+
+class Role(IntEnum):
+    OUTSIDE = 0  # of the sentence
+    CONTEXT = 1
+    TARGET = 2
+    OTHER_TARGET = 3
+
+
+def gather(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For rows laid end to end: the places of the chosen rows' items, and their new offsets."""
+    starts = offsets[rows]
+    lengths = offsets[rows + 1] - starts
+    taken = np.concatenate([[0], np.cumsum(lengths)])
+    return np.repeat(starts - taken[:-1], lengths) + np.arange(taken[-1]), taken
 
 
 @dataclass(frozen=True)
@@ -31,6 +51,17 @@ class Tokens:
     ids: np.ndarray
     segments: np.ndarray
     offsets: np.ndarray
+    marks: np.ndarray | None = None  # for SSENM, a row for each token
+
+    @classmethod
+    def of(cls, encoded: Any, marks: np.ndarray | None = None) -> "Tokens":
+        """From a tokenizer's output."""
+        return cls(
+            np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32),
+            np.fromiter(chain.from_iterable(encoded["token_type_ids"]), np.int8),
+            np.cumsum([0, *map(len, encoded["input_ids"])]),
+            marks,
+        )
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -40,11 +71,9 @@ class Tokens:
         return np.diff(self.offsets)
 
     def take(self, rows: np.ndarray) -> "Tokens":
-        starts = self.offsets[rows]
-        lengths = self.offsets[rows + 1] - starts
-        offsets = np.concatenate([[0], np.cumsum(lengths)])
-        source = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-        return Tokens(self.ids[source], self.segments[source], offsets)
+        source, offsets = gather(self.offsets, rows)
+        marks = None if self.marks is None else self.marks[source]
+        return Tokens(self.ids[source], self.segments[source], offsets, marks)
 
 
 @dataclass(frozen=True)

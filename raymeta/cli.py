@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -35,12 +35,16 @@ Overrides = Annotated[
 NewFolder = Annotated[str, typer.Option(metavar="DIR", help="A new folder, or s3://bucket/folder.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue what is in --output.")]
 DataDir = Annotated[Path | None, typer.Option(help="Where corpora are; default RAYMETA_DATA.")]
+PrecisionOption = Annotated[
+    Literal["auto", "float32", "bf16"], typer.Option(help="Of fine-tuning; auto is bf16 on GPUs.")
+]
 HeadOption = Annotated[str | None, typer.Option(help="Which head of a meta-trained model.")]
 
 _READING_FLAGS = {
     "text": "The text column; default 'text'.",
     "text_pair": "The column with the second text of a pair.",
     "label": "The label column; default 'label'.",
+    "target": "The column with the company that each row is about: use SSENM.",
     "kind": "Read the labels as 'classes' or as 'scores'.",
     "split": "The split of a corpus or data set.",
     "rows": "Use this many rows, drawn with the classes in proportion.",
@@ -129,13 +133,14 @@ def adapt(
     workers: Annotated[
         int | None, typer.Option(min=1, help="Fine-tune data-parallel, with Ray Train.")
     ] = None,
+    precision: PrecisionOption = "auto",
     data_dir: DataDir = None,
     **reading: Any,
 ) -> None:
     """Make a model for your labels."""
     require_vacant(output)
     with _stoppable():
-        base = raymeta.load(model)
+        base = raymeta.load(model, precision=precision)
         base.adapt(data, seed=seed, workers=workers, data_dir=data_dir, **reading).save(output)
     print(output)
 
@@ -217,6 +222,7 @@ def compare(
     test_split: Annotated[str | None, typer.Option(help="The split to score on.")] = None,
     test_rows: Annotated[int, typer.Option(min=5, help="The most rows to score on.")] = 2000,
     workers: Annotated[int | None, typer.Option(min=1, help="Spread it over Ray workers.")] = None,
+    precision: PrecisionOption = "auto",
     resume: Resume = False,
     data_dir: DataDir = None,
     **reading: Any,
@@ -236,6 +242,7 @@ def compare(
             test_split=test_split,
             test_rows=test_rows,
             workers=workers,
+            precision=precision,
             output=output,
             resume=resume,
             data_dir=data_dir,

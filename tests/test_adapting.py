@@ -15,8 +15,8 @@ from raymeta.batches import Head, TextBatch
 from raymeta.expectation import expect
 from raymeta.meta import adapting
 from raymeta.metrics import calibration_error
+from raymeta.models.rates import InnerSteps
 from raymeta.models.ridge import fit_ridge
-from raymeta.models.saving import InnerSteps
 from raymeta.models.text import TextModel
 from raymeta.workflows import predictor
 

@@ -103,7 +103,7 @@ def test_a_label_that_the_model_never_had_is_named(model):
 
 def test_a_damaged_or_newer_model_is_refused(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
-    (copy / "heads.safetensors").write_bytes(b"cut")
+    (copy / "top.safetensors").write_bytes(b"cut")
     with pytest.raises(RaymetaError, match="damaged"):
         raymeta.load(copy)
     (copy / "raymeta.json").write_text('{"format_version": 99}')

@@ -10,11 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import raymeta
-from raymeta.data import tokens
+from raymeta.data.inputs import open_input
 from raymeta.data.leaks import row_hashes, split_by_sentence
+from raymeta.data.rows import read_rows
 from raymeta.data.selection import select
+from raymeta.data.tasks import _cached_tokens
 from raymeta.errors import RaymetaError
 from raymeta.settings.recipe import load_recipe
+from raymeta.settings.source import Reading
 
 ROOT = Path(__file__).parent.parent
 TASK = "tasks: [{path: rows.csv}]\n"
@@ -160,10 +163,11 @@ def test_a_split_keeps_each_sentence_on_one_side(rows):
 def test_texts_are_tokenised_once_and_cuts_are_counted(encoder, monkeypatch):
     tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
     texts = ["the " * 6, "the " * 7, "[SEP]"]
-    first, cut = tokens.tokenise_cached(tokenizer, texts, None, 8)
+    rows = read_rows(open_input({"text": texts, "label": ["a", "b", "a"]}, Reading(), None))
+    first, cut = _cached_tokens(tokenizer, rows, 8)
     assert list(cut) == [False, True, False]
     assert list(first.take(np.array([2])).ids).count(tokenizer.sep_token_id) == 1
-    assert len(tokens.tokenise_cached(tokenizer, texts, None, 9)[0].ids) > len(first.ids)
+    assert len(_cached_tokens(tokenizer, rows, 9)[0].ids) > len(first.ids)
     monkeypatch.setattr(np, "save", lambda *_: pytest.fail("tokenised twice"))
-    again, _ = tokens.tokenise_cached(tokenizer, texts, None, 8)
+    again, _ = _cached_tokens(tokenizer, rows, 8)
     assert isinstance(again.ids.base, np.memmap) and np.array_equal(again.ids, first.ids)

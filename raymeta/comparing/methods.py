@@ -57,7 +57,8 @@ def plain_finetune(start: Predictor, rows: Rows, head: Head, seed: int) -> Fitte
     model = TextModel(copy.deepcopy(start.bundle.model.encoder), [head], seed=seed)
     settings = Finetuning.suited_to(len(rows), model.encoder.width)
     schedule = replace(settings.schedule, steps=max(settings.schedule.steps, _FEWEST_PLAIN_STEPS))
-    finetune(model, _batch(start, rows, head), replace(settings, schedule=schedule), seed)
+    settings = replace(settings, schedule=schedule, precision=start.precision)
+    finetune(model, _batch(start, rows, head), settings, seed)
     return _of(start, model, head)
 
 

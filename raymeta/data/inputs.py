@@ -26,7 +26,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 @dataclass(frozen=True)
 class Chunk:
     frame: pd.DataFrame  # every column, as it was read
-    columns: dict[str, Any]  # the frame's name for `text`, `text_pair`, `label` and `group_by`
+    columns: dict[str, Any]  # the frame's name for each role, such as `text` or `label`
 
     def cells(self, role: str) -> list[Any]:
         return self.frame[self.columns[role]].tolist()
@@ -55,14 +55,16 @@ class Input:
         wanted = {
             "text": reading.text or "text",
             "text_pair": reading.text_pair,
+            "target": reading.target,
             "label": (reading.label or "label") if labelled else None,
             "group_by": getattr(reading, "group_by", None),
         }
         required = {role: name for role, name in wanted.items() if name}
+        optional = {} if reading.target else {"text_pair": "text_pair"}
         for frame in read_table(self.table, required, reading):
             columns = {
                 role: column
-                for role, name in ({"text_pair": "text_pair"} | required).items()
+                for role, name in (optional | required).items()
                 if (column := cells.find_column(frame.columns, name, self.title)) is not None
             }
             if required.keys() - columns.keys():

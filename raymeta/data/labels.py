@@ -48,6 +48,11 @@ def _as_number(key: str) -> str:
     return label_key(plain) if _NUMBER.fullmatch(plain) else key
 
 
+def all_numbers(cells: Sequence[Any]) -> bool:
+    keys = {_as_number(label_key(text)) for text in set(map(cell_text, cells))} - _NO_SCORE - {""}
+    return all(map(_NUMBER.fullmatch, keys))
+
+
 def typed(label: Any) -> Label:
     label = label.item() if isinstance(label, np.generic) else label
     return label if isinstance(label, int | float) else cell_text(label)

@@ -99,9 +99,12 @@ def semeval(path: Path) -> pd.DataFrame:
         columns={"title": "text", "company": "target", "cashtag": "target"}
         | {"sentiment": "label", "sentiment score": "label"}
     )
-    if "text" not in frame:
-        frame["text"] = [" ".join(s) if isinstance(s, list) else str(s) for s in frame["spans"]]
-    return frame.reindex(columns=["text", "target", "label"])
+    if "spans" not in frame:
+        return frame.reindex(columns=["text", "target", "label"])
+    parts = [own if isinstance(own, list) else str(own).split(";") for own in frame["spans"]]
+    frame["spans"] = ["; ".join(part.strip() for part in own) for own in parts]
+    frame["text"] = frame.get("text", frame["spans"])
+    return frame.reindex(columns=["text", "spans", "target", "label"])
 
 
 def _picked(records: list[dict[str, object]], **columns: str) -> pd.DataFrame:

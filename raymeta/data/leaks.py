@@ -6,9 +6,11 @@ Saved models hold these hashes: changing the normalisation needs a new model for
 import html
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import xxhash
 
 _LINK = re.compile(r"https?://\S+")
@@ -29,6 +31,29 @@ def row_hashes(texts: Sequence[str], pairs: Sequence[str] | None = None) -> np.n
         keys = map("\n".join, map(sorted, zip(keys, map(normalise, pairs), strict=True)))
     digests = (xxhash.xxh3_64_intdigest(key.encode()) for key in keys)
     return np.fromiter(digests, dtype=np.uint64, count=len(texts))
+
+
+def with_excerpts(hashes: np.ndarray, corpora: Sequence[pd.DataFrame]) -> np.ndarray:
+    """Add the messages that these rows are spans of, and the spans of these messages.
+
+    SemEval's microblogs are spans of messages that FiQA has whole. A message is theirs if it holds
+    their cashtag and each of the spans.
+    """
+    excerpts = [frame for frame in corpora if "spans" in frame]
+    messages: dict[str, dict[str, str]] = defaultdict(dict)
+    for frame in corpora if excerpts else ():
+        for text in frame["text"]:
+            for tag in re.findall(r"\$\w+", text.upper()):
+                messages[tag][text] = normalise(text)
+    links = []
+    for frame in excerpts:
+        for spans, tag in zip(frame["spans"], frame["target"], strict=True):
+            parts = [normalise(part) for part in html.unescape(spans).split(";") if part.strip()]
+            for text, plain in messages[tag.upper()].items() if parts else ():
+                if all(part in plain for part in parts if part.isalnum()):
+                    links += [spans, text]
+    pairs = row_hashes(links).reshape(-1, 2)
+    return np.union1d(hashes, pairs[np.isin(pairs, hashes).any(1)])
 
 
 def split_by_sentence(

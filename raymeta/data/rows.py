@@ -10,7 +10,7 @@ import pandas as pd
 from raymeta.batches import Head, Label
 from raymeta.data.cells import fold
 from raymeta.data.inputs import Input
-from raymeta.data.labels import label_key, read_labels
+from raymeta.data.labels import all_numbers, label_key, read_labels
 from raymeta.data.leaks import row_hashes
 from raymeta.errors import RaymetaError, listing
 from raymeta.metrics import decode
@@ -25,6 +25,7 @@ class Rows:
     source: Input
     texts: np.ndarray
     pairs: np.ndarray | None
+    entities: np.ndarray | None  # the target that each row is about
     groups: np.ndarray | None
     values: np.ndarray  # indices into `classes`, or scores
     classes: tuple[Label, ...] | None
@@ -40,7 +41,7 @@ class Rows:
         def part(column: np.ndarray | None) -> Any:
             return None if column is None else column[chosen]
 
-        columns = ("texts", "pairs", "groups", "values", "hashes")
+        columns = ("texts", "pairs", "entities", "groups", "values", "hashes")
         return replace(self, **{name: part(getattr(self, name)) for name in columns})
 
     def class_counts(self) -> dict[Label, int]:
@@ -58,9 +59,10 @@ class Rows:
             if self.classes
             else f"scores from {self.values.min():g} to {self.values.max():g}"
         )
+        text = "text" if self.entities is None else "text or a target"
         left_out = "".join(
             f" Left out {count:,} without {what}."
-            for count, what in ((self.without_label, "a label"), (self.without_text, "text"))
+            for count, what in ((self.without_label, "a label"), (self.without_text, text))
             if count
         )
         return f"{len(self):,} of {self.rows_read:,} rows, read as {labels}.{left_out}"
@@ -104,15 +106,21 @@ def read_rows(source: Input, kind: Kind | None = None, seed: int = 0) -> Rows:
     kind = kind or reading.kind
     if corpus and not kind:
         kind = "classes" if corpus.labels else "scores"
-    labels = read_labels(columns.pop("label"), kind, reading.decimal, source.title)
+    cells = columns.pop("label")
+    if reading.target and not kind and all_numbers(cells):
+        kind = "scores"  # such as 1 to 5
+    labels = read_labels(cells, kind, reading.decimal, source.title)
     arrays = {role: np.array(values, dtype=object) for role, values in columns.items()}
     has_label, has_text = ~np.isnan(labels.values), arrays["text"] != ""
+    if "target" in arrays:
+        has_text &= arrays["target"] != ""
     if not labels.classes and len(has_label) and fold(arrays["text"][-1]).rstrip(":") in _TOTALS:
         has_text[-1] = False  # a spreadsheet's closing row
     rows = Rows(
         source,
         arrays["text"],
         arrays.get("text_pair"),
+        arrays.get("target"),
         arrays.get("group_by"),
         labels.values,
         labels.classes,
@@ -145,7 +153,8 @@ def stratified(rows: Rows, count: int, seed: int) -> np.ndarray:
 
 def answer_table(rows: Rows, logits: np.ndarray, head: Head) -> pd.DataFrame:
     """Each row's texts, label and prediction and, for classes, the prediction's probability."""
-    table = {"text": rows.texts} | ({} if rows.pairs is None else {"text_pair": rows.pairs})
+    columns = {"text": rows.texts, "text_pair": rows.pairs, "target": rows.entities}
+    table = {name: own for name, own in columns.items() if own is not None}
     gold, predicted = rows.targets_for(head), decode(logits, head)
     if not head.labels:
         return pd.DataFrame(table | {"label": gold, "prediction": predicted})
@@ -167,6 +176,9 @@ def head_for(name: str, tables: list[Rows], dropout: float = 0.1) -> Head:
             raise RaymetaError(
                 f"Every score in {first.source.title} is the same. Add other scores."
             )
+        if first.entities is not None:  # SSENM's outputs span -1 to 1
+            reach = float(np.ptp(scores)) / 2
+            return Head(name, None, dropout, float(scores.min()) + reach, reach)
         return Head(name, None, dropout, float(scores.mean()), float(scores.std()), pairs)
     labels: dict[str, Label] = {}
     for rows in tables:

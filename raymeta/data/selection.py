@@ -11,7 +11,7 @@ from raymeta.batches import Head
 from raymeta.data.corpora import DataDir, available_splits
 from raymeta.data.inputs import Input, open_source
 from raymeta.data.labels import label_key
-from raymeta.data.leaks import row_hashes
+from raymeta.data.leaks import row_hashes, with_excerpts
 from raymeta.data.rows import Rows, head_for, read_rows
 from raymeta.errors import RaymetaError, listing, suggestion
 from raymeta.settings.recipe import Recipe
@@ -44,6 +44,8 @@ class Selection:
 
 def select(recipe: Recipe, data_dir: DataDir) -> Selection:
     sources = [*recipe.tasks, *recipe.validation]
+    if recipe.model == "ssenm":
+        sources = list(map(_with_targets, sources))
     tables = [_read(source, data_dir) for source in sources]
     parts = []
     for place, (source, rows) in enumerate(zip(sources, tables, strict=True)):
@@ -57,8 +59,10 @@ def select(recipe: Recipe, data_dir: DataDir) -> Selection:
             )
 
     guarded = [tables[part.table].hashes[part.places] for part in parts if part.held_out]
-    guarded += [hashes for source in recipe.exclude for hashes in _excluded(source, data_dir)]
-    forbidden = np.concatenate([np.empty(0, np.uint64), *guarded])
+    excluded = [own for source in recipe.exclude for own in _excluded(source, data_dir)]
+    forbidden = np.concatenate([np.empty(0, np.uint64), *guarded, *map(_hashes, excluded)])
+    inputs = [*(rows.source for rows in tables), *excluded]
+    forbidden = with_excerpts(forbidden, [own.table for own in inputs if own.corpus])
     leaked = [np.isin(rows.hashes, forbidden) for rows in tables]
     parts = [part if part.held_out else _without(part, leaked[part.table]) for part in parts]
     for place, source in enumerate(sources):
@@ -68,6 +72,11 @@ def select(recipe: Recipe, data_dir: DataDir) -> Selection:
             )
     parts = _large_enough(parts, sources, recipe.inner.steps + 1)
     return Selection(tables, _heads(sources, tables), parts)
+
+
+def _with_targets(source: Source) -> Source:
+    head = source.head or (source.corpus and not source.bins and "sentiment") or None
+    return source.model_copy(update={"target": source.target or "target", "head": head})
 
 
 def _read(source: Source, data_dir: DataDir) -> Rows:
@@ -107,12 +116,12 @@ def _validation_groups(source: Source, groups: list[str]) -> set[str]:
     return {groups[place] for place in np.argsort(row_hashes(groups), kind="stable")[:count]}
 
 
-def _excluded(source: Source, data_dir: DataDir) -> list[np.ndarray]:
+def _excluded(source: Source, data_dir: DataDir) -> list[Input]:
     """A corpus without a `split` means all its splits."""
     if source.corpus and not source.split:
         splits = available_splits(source.corpus, data_dir)
-        return [split_hashes(source.corpus, split, data_dir) for split in splits]
-    return [_hashes(open_source(source, data_dir))]
+        return [open_source(source.model_copy(update={"split": s}), data_dir) for s in splits]
+    return [open_source(source, data_dir)]
 
 
 def split_hashes(corpus: str, split: str, data_dir: DataDir) -> np.ndarray:

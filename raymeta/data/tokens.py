@@ -1,8 +1,7 @@
 """Tokenise texts: in memory for a few, or once into a memory-mapped cache for a task."""
 
 import re
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,9 @@ from raymeta.batches import Head, Tokens
 from raymeta.data.cells import CHUNK_ROWS
 from raymeta.files import cache_folder, staged
 
-_CACHE_VERSION = 1
-_ARRAYS = ("ids", "segments", "offsets", "cut")
+_CACHE_VERSION = 2
 # Tokenising takes time in proportion to the text, and no token is this many characters long.
-_MOST_CHARS_A_TOKEN = 200
+MOST_CHARS_A_TOKEN = 200
 _LONGEST_LABEL = 32
 Texts = Sequence[str] | np.ndarray
 
@@ -24,27 +22,29 @@ def tokenise(
     tokenizer: Any, texts: Texts, pairs: Texts | None, max_length: int
 ) -> tuple[Tokens, np.ndarray]:
     """The tokens, and for each row whether it was cut at `max_length`."""
-    ids, segments, lengths, cut = [], [], [], []
+    chunks, cut = [], []
     for start in range(0, len(texts), CHUNK_ROWS):
         columns = [
-            [
-                text[: _MOST_CHARS_A_TOKEN * max_length]
-                for text in column[start : start + CHUNK_ROWS]
-            ]
+            [text[: MOST_CHARS_A_TOKEN * max_length] for text in column[start : start + CHUNK_ROWS]]
             for column in (texts, pairs)
             if column is not None
         ]
-        encoded = _encode(tokenizer, columns, max_length)
-        sizes = np.fromiter(map(len, encoded["input_ids"]), np.int64)
-        ids.append(np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32))
-        segments.append(np.fromiter(chain.from_iterable(encoded["token_type_ids"]), np.int8))
-        lengths.append(sizes)
-        cut.append(sizes == max_length)
+        chunks.append(Tokens.of(encode(tokenizer, columns, max_length)))
+        cut.append(chunks[-1].lengths == max_length)
         if (full := np.flatnonzero(cut[-1])).size:  # a row may also fit exactly
-            again = _encode(tokenizer, [[c[row] for row in full] for c in columns], max_length + 1)
+            again = encode(tokenizer, [[c[row] for row in full] for c in columns], max_length + 1)
             cut[-1][full] = [len(row) > max_length for row in again["input_ids"]]
-    offsets = np.concatenate([[0], np.concatenate(lengths).cumsum()])
-    return Tokens(np.concatenate(ids), np.concatenate(segments), offsets), np.concatenate(cut)
+    return joined(chunks), np.concatenate(cut)
+
+
+def joined(chunks: Sequence[Tokens]) -> Tokens:
+    marks = [own.marks for own in chunks if own.marks is not None]
+    return Tokens(
+        np.concatenate([own.ids for own in chunks]),
+        np.concatenate([own.segments for own in chunks]),
+        np.concatenate([[0], *(own.lengths for own in chunks)]).cumsum(),
+        np.concatenate(marks) if marks else None,
+    )
 
 
 def label_tokens(tokenizer: Any, head: Head) -> Tokens | None:
@@ -55,38 +55,44 @@ def label_tokens(tokenizer: Any, head: Head) -> Tokens | None:
     return tokenise(tokenizer, names, None, _LONGEST_LABEL)[0]
 
 
-def _encode(tokenizer: Any, columns: list[list[str]], max_length: int) -> Any:
+def encode(tokenizer: Any, columns: list[list[str]], max_length: int | None, **options: Any) -> Any:
     return tokenizer(
         *columns,
-        truncation=True,
+        truncation=max_length is not None,
         max_length=max_length,
         return_attention_mask=False,
         return_token_type_ids=True,
         split_special_tokens=True,  # "[SEP]" in a user's text is text
+        verbose=False,
+        **options,
     )
 
 
-def tokenise_cached(
-    tokenizer: Any, texts: Texts, pairs: Texts | None, max_length: int
-) -> tuple[Tokens, np.ndarray]:
-    digest = xxhash.xxh3_128(f"{_CACHE_VERSION} {max_length} {len(texts)}".encode())
+def tokenizer_key(tokenizer: Any, max_length: int) -> str:
     tokenise(tokenizer, [""], None, max_length)  # a call changes the tokenizer's stored settings
     backend = getattr(tokenizer, "backend_tokenizer", None)
-    digest.update((backend.to_str() if backend else repr(tokenizer.get_vocab())).encode())
-    for text in chain(texts, () if pairs is None else pairs):
-        digest.update(f"{len(text)} {text}".encode())
+    content = backend.to_str() if backend else repr(tokenizer.get_vocab())
+    return xxhash.xxh3_128_hexdigest(f"{_CACHE_VERSION} {max_length} {content}".encode())
+
+
+def cached(
+    key: Iterable[str], make: Callable[[], tuple[Tokens, np.ndarray]]
+) -> tuple[Tokens, np.ndarray]:
+    """`key` holds all that the result of `make` depends on."""
+    digest = xxhash.xxh3_128()
+    for part in key:
+        digest.update(f"{len(part)} {part}".encode())
     folder = cache_folder("tokens") / digest.hexdigest()
     if not folder.is_dir():
-        tokens, cut = tokenise(tokenizer, texts, pairs, max_length)
+        tokens, cut = make()
         try:
             with staged(folder) as draft:
                 draft.mkdir(mode=0o700)  # token ids can be turned back into the text
-                arrays = (tokens.ids, tokens.segments, tokens.offsets, cut)
-                for name, array in zip(_ARRAYS, arrays, strict=True):
-                    np.save(draft / name, array)
+                for name, array in (vars(tokens) | {"cut": cut}).items():
+                    if array is not None:
+                        np.save(draft / name, array)
         except OSError:  # another run got there first, or there is no room for a cache
             return tokens, cut
-    ids, segments, offsets, cut = (
-        np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in _ARRAYS
-    )
-    return Tokens(ids, segments, offsets), cut
+    arrays = {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in folder.glob("*.npy")}
+    cut = arrays.pop("cut")
+    return Tokens(**arrays), cut

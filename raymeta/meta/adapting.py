@@ -14,8 +14,9 @@ import torch
 from raymeta.batches import TextBatch
 from raymeta.meta.finetune import Finetuning
 from raymeta.meta.inner import InnerLoop
+from raymeta.models.rates import InnerSteps
 from raymeta.models.ridge import calibrating_factor
-from raymeta.models.saving import InnerSteps, TextBundle
+from raymeta.models.saving import TextBundle
 from raymeta.models.text import TextModel, target_matrix
 
 Method = Literal["head", "steps", "finetune"]
@@ -49,6 +50,13 @@ class _Heads:
     def of(cls, model: TextModel, rows: TextBatch, usable: np.ndarray) -> "_Heads":
         return cls(model, rows, usable, model.features(rows.take(usable).tokens))
 
+    @torch.no_grad()
+    def logits(self, fitted: TextModel, chosen: np.ndarray) -> torch.Tensor:
+        if len(self.usable) < len(self.rows):
+            return _logits(fitted, self.rows.take(chosen))
+        head = self.rows.head
+        return fitted.bounded(fitted.layer(head)(self.features[chosen]), head).cpu()
+
     def on(self, chosen: np.ndarray) -> Candidate:
         inside = np.isin(self.usable, chosen)
         features = self.features[torch.from_numpy(inside)]
@@ -73,7 +81,7 @@ def adapt(
     heads, steps = _Heads.of(bundle.model, rows, some), bundle.inner_steps
     best, bare = heads.on(distinct), False
     if bundle.bare:
-        other = _Heads.of(TextModel(bundle.bare, [], bundle.model.pooling), rows, some)
+        other = _Heads.of(bundle.model.restarted(bundle.bare, seed), rows, some)
         rival = other.on(distinct)
         # Labels that the model was trained on speak for it.
         doubt = 0.0 if bundle.model.trained_weight(rows.head) is None else _KNOWN_LABELS_DOUBT
@@ -84,7 +92,7 @@ def adapt(
 
     if len(distinct) >= FEWEST_ROWS_TO_FINETUNE:
         best = _finetuned(heads, hashes, rng, finetune) or best
-    elif steps and steps.lr and len(distinct) >= 2 * _STEP_FOLDS:
+    elif steps and steps.lr and steps.count and len(distinct) >= 2 * _STEP_FOLDS:
         best = _after_steps(heads, best.model, steps, hashes, rng) or best
     with torch.no_grad():
         factor = _factor(best, rows)
@@ -101,7 +109,7 @@ def _finetuned(
     folds = _folds(rows, hashes, max(_FOLDS, len(rows) // _MOST_HELD_OUT), rng)
     held, kept = np.flatnonzero(folds == 0), np.flatnonzero(folds != 0)
     start = heads.on(kept).model
-    rival = Candidate("head", start, held, _logits(start, rows.take(held)))
+    rival = Candidate("head", start, held, heads.logits(start, held))
     tuned = copy.deepcopy(start)
     finetune(tuned, rows.take(kept), Finetuning.suited_to(len(kept), width), False)
     trial = Candidate("finetune", tuned, held, _logits(tuned, rows.take(held)))
@@ -123,7 +131,7 @@ def _after_steps(
     for fold in range(_STEP_FOLDS):
         held, kept = rows.take(every[folds == fold]), every[folds != fold]
         start = heads.on(kept).model
-        plain[folds == fold] = _logits(start, held)
+        plain[folds == fold] = heads.logits(start, every[folds == fold])
         stepped[folds == fold] = _logits(_stepped(start, rows.take(kept), steps), held)
     trial = Candidate("steps", whole, every, stepped)
     if _better(trial, Candidate("head", whole, every, plain), rows, doubt=1):

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from raymeta.batches import TextBatch
 from raymeta.errors import DivergedError
-from raymeta.meta.devices import autocast, seeded
+from raymeta.meta.devices import Precision, autocast, seeded
 from raymeta.meta.update import Schedule
-from raymeta.models.text import TextModel
+from raymeta.protocol import Batch, Model
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Finetuning:
     schedule: Schedule
     batch_size: int
     dropout: bool = False
+    top_factor: float = 1.0  # multiplies the rate of all that is outside the encoder
+    precision: Precision = "auto"
 
     @classmethod
     def suited_to(cls, rows: int, width: int) -> "Finetuning":
@@ -44,8 +46,8 @@ def _epochs(rows: int) -> int:
 
 
 def finetune(
-    model: TextModel,
-    rows: TextBatch,
+    model: Model,
+    rows: Batch,
     settings: Finetuning,
     seed: int,
     on_step: Callable[[int, float], None] = lambda step, loss: None,
@@ -53,13 +55,40 @@ def finetune(
     parallel: bool = False,
 ) -> None:
     """With `parallel`, each process of the `torch.distributed` group takes its part of a batch."""
-    schedule, device = settings.schedule, model.encoder.device
+    # Most of a table's rows never get a gradient, yet each would cost the optimiser its time.
+    (narrowed,), used = model.narrow([rows])
+    tables = {name: model.get_parameter(name).data for name in used}
+    for name, index in used.items():
+        model.get_parameter(name).data = tables[name][index]
+    try:
+        _descend(model, narrowed, settings, seed, on_step, parallel)
+    finally:
+        for name, index in used.items():
+            table = model.get_parameter(name)
+            table.data = tables[name].index_copy_(0, index, table.data)
+
+
+def _descend(
+    model: Any,
+    rows: Batch,
+    settings: Finetuning,
+    seed: int,
+    on_step: Callable[[int, float], None],
+    parallel: bool,
+) -> None:
+    schedule, device = settings.schedule, next(model.parameters()).device
     rank, size = (dist.get_rank(), dist.get_world_size()) if parallel else (0, 1)
     forward = DistributedDataParallel(model, find_unused_parameters=True) if parallel else model
-    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.01, fused=True)
+    inside = set(model.encoder.parameters() if model.encoder else ())
+    groups = [
+        {"params": [p for p in model.parameters() if (p in inside) == own], "factor": factor}
+        for own, factor in ((True, 1.0), (False, settings.top_factor))
+    ]
+    optimiser = torch.optim.AdamW(groups, weight_decay=0.01, fused=True)
     rng = np.random.default_rng(seed)
     batches: list[np.ndarray] = []
-    model.train(settings.dropout)
+    if encoder := model.train().encoder:
+        encoder.train(settings.dropout)
     with seeded(device, seed + rank):
         for step in range(1, schedule.steps + 1):
             if not batches:
@@ -68,14 +97,15 @@ def finetune(
             drawn = batches.pop()
             own = drawn[rank::size]
             batch = rows.take(own if len(own) else drawn[:1])  # an idle process still takes part
-            with autocast(device, "auto"):
+            with autocast(device, settings.precision):
                 loss = model.loss(forward(batch), batch)
             (loss * (size * len(own) / len(drawn))).backward()
             if not torch.nn.utils.clip_grad_norm_(
                 model.parameters(), schedule.clip_norm
             ).isfinite():
                 raise DivergedError(f"Fine-tuning gave NaN at step {step}. Try another encoder.")
-            optimiser.param_groups[0]["lr"] = schedule.rate(step)
+            for group in optimiser.param_groups:
+                group["lr"] = schedule.rate(step) * group["factor"]
             optimiser.step()
             optimiser.zero_grad()
             on_step(step, loss.item())

@@ -16,6 +16,7 @@ from raymeta.meta.blocks import BlockLayout, Blocks, blocks_for
 from raymeta.meta.devices import Precision, is_out_of_memory
 from raymeta.meta.episodes import Episode
 from raymeta.meta.inner import InnerLoop, SeededBatch, Weights, leaves
+from raymeta.models.rates import InnerSteps
 from raymeta.protocol import Batch, Model, Task
 
 MEMORY_REMEDY = "Lower inner.batch_size, max_length or workers, or set inner.recompute=true."
@@ -28,6 +29,12 @@ class LearnerSettings:
     inner_steps: int
     recompute: bool | Literal["auto"] = "auto"
     precision: Precision = "auto"
+
+    @property
+    def steps_to_adapt(self) -> InnerSteps:
+        """How the trained model takes a new task, in validation and in `adapt` alike."""
+        count = 0 if self.algorithm == "r2d2" else self.inner_steps
+        return InnerSteps(self.inner_lr, count, heads_only=self.algorithm == "anil")
 
 
 @dataclass(frozen=True)
@@ -94,13 +101,11 @@ class Learner:
     def _validate(self, task: Task, episode: Episode) -> Validation:
         support, query = self._moved(task.sample(np.random.default_rng(episode.key), episode.sizes))
         model = self.model.for_new_task(support).eval()
-        settings = self.settings
-        heads_only = settings.algorithm == "anil"
-        inner = InnerLoop(model, settings.inner_lr, settings.precision, heads_only=heads_only)
+        wanted = self.settings.steps_to_adapt
+        inner = InnerLoop(model, wanted.lr, self.settings.precision, heads_only=wanted.heads_only)
         weights = {name: value for name, value in model.named_parameters() if value.requires_grad}
         start, (support, query), _ = self._narrowed(model, weights, [support, query])
-        count = 0 if settings.algorithm == "r2d2" else settings.inner_steps
-        steps = [SeededBatch(support, 0, step) for step in range(count)]
+        steps = [SeededBatch(support, 0, step) for step in range(wanted.count)]
         adapted = inner.adapt(start, steps, keep_graph=False)
         with torch.no_grad():
             outputs = inner.outputs(adapted, SeededBatch(query, 0))

@@ -1,6 +1,7 @@
 """Inner rates learned for each layer and step (Antoniou, Edwards and Storkey 2019)."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import nn
@@ -8,6 +9,15 @@ from torch import nn
 from raymeta.protocol import Model
 
 RATES = "inner_rates.log_factors"  # the parameter's name in a model that has them
+
+
+@dataclass(frozen=True)
+class InnerSteps:
+    """The steps that a model was meta-trained to adapt by."""
+
+    lr: float
+    count: int
+    heads_only: bool
 
 
 class LearnedRates(nn.Module):

@@ -1,6 +1,8 @@
 """A model folder: safetensors and JSON under a format version, never pickle."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,20 +17,13 @@ from raymeta.batches import Head
 from raymeta.errors import RaymetaError, first_line
 from raymeta.models.encoder import Encoder
 from raymeta.models.pretrained import load_encoder, load_pretrained, quiet_transformers
-from raymeta.models.rates import LearnedRates
+from raymeta.models.rates import InnerSteps, LearnedRates
+from raymeta.models.ssenm import Parts, Ssenm
 from raymeta.models.text import TextModel
+from raymeta.protocol import Model
 
 FORMAT_VERSION = 1
 MANIFEST = "raymeta.json"
-
-
-@dataclass(frozen=True)
-class InnerSteps:
-    """The steps that a model was meta-trained to adapt by."""
-
-    lr: float
-    count: int
-    heads_only: bool
 
 
 @dataclass(frozen=True)
@@ -51,53 +46,85 @@ class TextBundle:
 
 def save_bundle(bundle: TextBundle, folder: Path) -> None:
     model = bundle.model
-    with quiet_transformers():
-        model.encoder.transformer.save_pretrained(folder / "encoder")
-        bundle.tokenizer.save_pretrained(folder / "encoder")
-        if bundle.bare:
+    if bundle.bare:
+        with quiet_transformers():
             bundle.bare.transformer.save_pretrained(folder / "bare")
-    heads = {name: value.cpu().clone() for name, value in model.heads.state_dict().items()}
-    safetensors.torch.save_file(heads, folder / "heads.safetensors")
     safetensors.numpy.save_file({"hashes": bundle.seen}, folder / "seen.safetensors")
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "model": "text",
+    manifest: dict[str, Any] = {
+        "model": model.kind,
         "pooling": model.pooling,
-        "max_length": bundle.max_length,
         "heads": [asdict(head) for head in model.specs],
+    }
+    if isinstance(model, Ssenm):
+        manifest |= {"parts": asdict(model.parts), "mixup_alpha": model.mixup_alpha}
+    save_parts(bundle, model.encoder, manifest, folder)
+
+
+def save_parts(bundle: Any, encoder: Encoder, manifest: dict[str, Any], folder: Path) -> None:
+    """What every kind of model stores."""
+    with quiet_transformers():
+        encoder.transformer.save_pretrained(folder / "encoder")
+        bundle.tokenizer.save_pretrained(folder / "encoder")
+    top = {name: value.cpu().clone() for name, value in _top(bundle.model).items()}
+    safetensors.torch.save_file(top, folder / "top.safetensors")
+    rates = getattr(bundle.model, "inner_rates", None)
+    common = {
+        "format_version": FORMAT_VERSION,
+        "max_length": bundle.max_length,
         "history": bundle.history,
         "inner_steps": bundle.inner_steps and asdict(bundle.inner_steps),
+        "inner_rates": rates and {"layers": list(rates.columns), "steps": len(rates.log_factors)},
     }
-    if isinstance(rates := getattr(model, "inner_rates", None), LearnedRates):
-        factors = rates.log_factors.tolist()
-        manifest["inner_rates"] = {"layers": list(rates.columns), "log_factors": factors}
-    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
+    (folder / MANIFEST).write_text(json.dumps(common | manifest, indent=1))
 
 
-def load_bundle(folder: Path) -> TextBundle:
+def _top(model: Model) -> dict[str, torch.Tensor]:
+    return {
+        name: value for name, value in model.state_dict().items() if not name.startswith("encoder.")
+    }
+
+
+@contextmanager
+def opened(folder: Path) -> Iterator[dict[str, Any]]:
+    """The manifest. Whatever goes wrong with the folder's files becomes one message."""
     try:
         manifest = json.loads((folder / MANIFEST).read_text())
         if manifest["format_version"] > FORMAT_VERSION:
             raise RaymetaError(f"{folder} is from a newer raymeta. Upgrade to open it.")
-        if manifest["model"] != "text":
+        yield manifest
+    except (KeyError, OSError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
+        raise RaymetaError(
+            f"The model in {folder} is damaged or incomplete ({first_line(error)}). Copy it again."
+        ) from error
+
+
+def load_top(model: Model, manifest: dict[str, Any], folder: Path) -> InnerSteps | None:
+    """Fill in all that is outside the encoder."""
+    if rates := manifest["inner_rates"]:
+        model.inner_rates = LearnedRates(**rates)
+    stored = safetensors.torch.load_file(folder / "top.safetensors")
+    model.eval().load_state_dict({name: stored[name] for name in _top(model)}, strict=False)
+    return InnerSteps(**steps) if (steps := manifest["inner_steps"]) else None
+
+
+def load_bundle(folder: Path) -> TextBundle:
+    with opened(folder) as manifest:
+        if manifest["model"] == "stock":
+            raise RaymetaError(f"{folder} holds a stock model, which needs posts and --prices.")
+        if manifest["model"] not in ("text", "ssenm"):
             raise RaymetaError(f"{folder} holds your own module. Open it with raymeta.load_module.")
         heads = [
             Head(**head | {"labels": head["labels"] and tuple(head["labels"])})
             for head in manifest["heads"]
         ]
         encoder, tokenizer = load_pretrained(str(folder / "encoder"))
-        model = TextModel(encoder, heads, manifest["pooling"]).eval()
-        model.heads.load_state_dict(safetensors.torch.load_file(folder / "heads.safetensors"))
+        model = TextModel(encoder, heads, manifest["pooling"])
+        if manifest["model"] == "ssenm":
+            parts = Parts(**manifest["parts"])
+            model = Ssenm(encoder, heads, model.pooling, manifest["mixup_alpha"], parts=parts)
+        steps = load_top(model, manifest, folder)
         seen = safetensors.numpy.load_file(folder / "seen.safetensors")["hashes"]
-        if stored := manifest.get("inner_rates"):
-            model.inner_rates = LearnedRates(stored["layers"], len(stored["log_factors"]))
-            model.inner_rates.load_state_dict({"log_factors": torch.tensor(stored["log_factors"])})
-        steps = InnerSteps(**stored) if (stored := manifest.get("inner_steps")) else None
         bare = load_encoder(str(folder / "bare")) if (folder / "bare").is_dir() else None
         return TextBundle(
             model, tokenizer, manifest["max_length"], seen, manifest["history"], steps, bare
         )
-    except (KeyError, OSError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
-        raise RaymetaError(
-            f"The model in {folder} is damaged or incomplete ({first_line(error)}). Copy it again."
-        ) from error

@@ -1,5 +1,6 @@
 """The text model: a shared encoder, pooled, under one linear head for each label set."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,10 +21,12 @@ class TextOutputs(NamedTuple):
     logits: Tensor
     targets: Tensor  # one-hot classes or standardised scores, mixed if the rows were
     pooled: Tensor
-    head_only_logits: Tensor  # their gradient stops at the head
+    head_only_logits: Tensor  # for r2d2: their gradient stops at the head
 
 
 class TextModel(Model):
+    kind = "text"
+
     def __init__(
         self,
         encoder: Encoder,
@@ -34,6 +37,9 @@ class TextModel(Model):
     ) -> None:
         super().__init__()
         self.encoder, self.pooling, self.mixup_alpha = encoder, pooling, mixup_alpha
+        self._set_heads(heads, seed)
+
+    def _set_heads(self, heads: Sequence[Head], seed: int) -> None:
         self.specs = list(heads)
         self._places = {head.name: place for place, head in enumerate(heads)}
         generator = torch.Generator().manual_seed(seed)
@@ -50,18 +56,40 @@ class TextModel(Model):
         assert isinstance(layer, nn.Linear)
         return layer
 
+    def restarted(self, encoder: Encoder, seed: int = 0) -> "TextModel":
+        """A model of this shape on another encoder, with nothing learned and no head."""
+        return TextModel(encoder, [], self.pooling)
+
+    def represent(self, tokens: Tokens) -> Tensor:
+        """The vector that mixup mixes."""
+        return self.encoder(tokens).pooled(self.pooling)
+
+    def refine(self, represented: Tensor) -> Tensor:
+        """The vector that a head reads."""
+        return represented
+
+    def bounded(self, outputs: Tensor, head: Head) -> Tensor:
+        return outputs
+
+    def ridge_targets(self, rows: TextBatch) -> Tensor:
+        """What a head should give before `bounded`."""
+        return target_matrix(rows)
+
     def forward(self, batch: TextBatch) -> TextOutputs:
-        pooled = self.encoder(batch.tokens).pooled(self.pooling)
+        pooled = self.represent(batch.tokens)
         targets = target_matrix(batch).to(pooled)
         if self.training and self.mixup_alpha:
-            # Manifold mixup (Verma et al. 2019), on the pooled vector.
+            # Manifold mixup (Verma et al. 2019).
             share = float(torch.distributions.Beta(self.mixup_alpha, self.mixup_alpha).sample())
             partners = torch.randperm(len(batch)).to(pooled.device)
             pooled = share * pooled + (1 - share) * pooled[partners]
             targets = share * targets + (1 - share) * targets[partners]
-        dropped = nn.functional.dropout(pooled, batch.head.dropout, self.training)
-        layer = self.layer(batch.head)
-        logits, head_only = (layer(own).to(targets.dtype) for own in (dropped, pooled.detach()))
+        pooled, head = self.refine(pooled), batch.head
+        dropped = nn.functional.dropout(pooled, head.dropout, self.encoder.training)
+        logits, head_only = (
+            self.bounded(self.layer(head)(own).to(targets.dtype), head)
+            for own in (dropped, pooled.detach())
+        )
         return TextOutputs(logits, targets, pooled, head_only)
 
     def loss(self, outputs: TextOutputs, batch: TextBatch) -> Tensor:
@@ -98,17 +126,18 @@ class TextModel(Model):
         priors = [] if (trained := self.trained_weight(rows.head)) is None else [trained]
         if rows.label_names is not None:
             priors.append(nn.functional.normalize(self.features(rows.label_names)))
-        fit = fit_ridge(features, target_matrix(rows).to(features.device), priors)
+        fit = fit_ridge(features, self.ridge_targets(rows).to(features.device), priors)
         if not rows.head.labels:
-            return fit
+            return replace(fit, left_out=self.bounded(fit.left_out, rows.head))
         classes = torch.tensor(rows.targets, device=features.device)
         return fit.scaled(calibrating_factor(fit.left_out, classes))
 
     def with_head(self, head: Head, fit: LinearFit) -> "TextModel":
-        model = TextModel(self.encoder, [head], self.pooling)
+        """Shares all but its head with this model."""
+        model = copy.copy(self)
+        model._modules = dict(self._modules)
+        model._set_heads([head], 0)
         model.layer(head).load_state_dict({"weight": fit.weight, "bias": fit.bias})
-        if hasattr(self, "inner_rates"):
-            model.inner_rates = self.inner_rates
         return model
 
     def trained_weight(self, head: Head) -> Tensor | None:
@@ -137,12 +166,12 @@ class TextModel(Model):
         device = self.encoder.device
         pooled = torch.empty(len(tokens), self.encoder.width, device=device)
         for rows in _by_length(tokens.lengths, _INFERENCE_TOKENS[device.type]):
-            pooled[torch.as_tensor(rows)] = self.encoder(tokens.take(rows)).pooled(self.pooling)
+            pooled[torch.as_tensor(rows)] = self.refine(self.represent(tokens.take(rows)))
         return pooled
 
     @torch.no_grad()
     def logits(self, tokens: Tokens, head: Head) -> np.ndarray:
-        return self.layer(head)(self.features(tokens)).cpu().numpy()
+        return self.bounded(self.layer(head)(self.features(tokens)), head).cpu().numpy()
 
 
 def target_matrix(batch: TextBatch) -> Tensor:

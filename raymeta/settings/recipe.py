@@ -57,6 +57,13 @@ class Checkpoints(Section):
     keep: Count = 2
 
 
+class SsenmParts(Section):
+    target: bool = True
+    semantic: bool = True
+    syntactic: Literal["egcn", "gcn", "none"] = "egcn"
+    mlp: bool = True
+
+
 class Training(Section):
     """The settings that hold for any model and tasks."""
 
@@ -86,13 +93,23 @@ class Training(Section):
 
 class Recipe(Training):
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
-    model: Literal["text"] = "text"
+    model: Literal["text", "ssenm"] = "text"
     pooling: Literal["mean", "cls"] = "mean"
     max_length: Annotated[Count, Field(ge=8)] = DEFAULT_MAX_LENGTH
     mixup_alpha: Rate = 0.0
+    ssenm: SsenmParts = SsenmParts()
     tasks: Annotated[list[Source], Field(min_length=1)]
     validation: list[Source] = Field(default_factory=list)
     exclude: list[Source] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _keys_suit_the_model(self) -> Self:
+        sources = [*self.tasks, *self.validation]
+        if self.model != "ssenm" and (self.ssenm != SsenmParts() or any(s.target for s in sources)):
+            raise ValueError("`target` and `ssenm` need `model: ssenm`")
+        if self.model != "text" and any(source.text_pair for source in sources):
+            raise ValueError("`text_pair` needs `model: text`")
+        return self
 
 
 def find_recipe(name: Address) -> Path | None:

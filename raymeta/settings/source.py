@@ -17,6 +17,7 @@ class Reading(Section):
     text: str | None = None
     text_pair: str | None = None
     label: str | None = None
+    target: str | None = None
     kind: Kind | None = None
     split: str | None = None
     rows: Count | None = None
@@ -25,6 +26,12 @@ class Reading(Section):
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     sheet: str | None = None
+
+    @model_validator(mode="after")
+    def _one_shape(self) -> Self:
+        if self.target and self.text_pair:
+            raise ValueError("give target or text_pair, not both")
+        return self
 
     @field_validator("columns", mode="before")
     @classmethod

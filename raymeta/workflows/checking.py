@@ -74,7 +74,8 @@ def _check_recipe(target: Any, overrides: Sequence[str], data_dir: DataDir) -> s
 def _describe(name: str, rows: Rows) -> list[str]:
     columns = [rows.texts] if rows.pairs is None else [rows.texts, rows.pairs]
     words = np.array([sum(len(text.split()) for text in row) for row in zip(*columns, strict=True)])
-    labels = pd.Series(rows.values).groupby(rows.hashes).nunique()
+    keys = [rows.hashes] if rows.entities is None else [rows.hashes, rows.entities]
+    labels = pd.Series(rows.values).groupby(keys).nunique()
     return [
         f"{name}: {rows.summary()}{' This is a sample of the corpus.' * rows.source.sample}",
         f"  words a row: {_spread(words)}",

@@ -19,15 +19,16 @@ from raymeta.comparing.cells import Bench, Cell, run_cell
 from raymeta.comparing.methods import BASELINES
 from raymeta.comparing.summary import read_results, readable, summarise
 from raymeta.data.corpora import DataDir
-from raymeta.data.inputs import open_input
+from raymeta.data.inputs import Input, open_input
+from raymeta.data.leaks import with_excerpts
 from raymeta.data.rows import Rows, head_for, read_rows, stratified
 from raymeta.data.writing import writer_for
 from raymeta.errors import RaymetaError, suggestion
 from raymeta.files import staged
+from raymeta.meta.devices import Precision
 from raymeta.models.text import TextModel
 from raymeta.pages.charts import learning_curve
 from raymeta.runs.folder import checked_output, claimed
-from raymeta.settings.source import Reading
 from raymeta.storage.addresses import Address
 from raymeta.workflows.predictor import Predictor, load
 from raymeta.workflows.running import fingerprint
@@ -57,6 +58,7 @@ def compare(
     test_split: str | None = None,
     test_rows: int = 2000,
     workers: int | None = None,
+    precision: Precision = "auto",
     output: Address | None = None,
     resume: bool = False,
     data_dir: DataDir = None,
@@ -67,10 +69,12 @@ def compare(
     names = [os.fspath(m) for m in ([models] if isinstance(models, str | os.PathLike) else models)]
     if not names or len({*names, *BASELINES}) < len(names) + len(BASELINES):
         raise RaymetaError("Give at least one MODEL, each once, and none named as a baseline is.")
-    pool, held = _split(data, test, test_split, Reading.checked(reading, "Options"), data_dir)
+    loaded = {name: load(name, precision=precision) for name in names}
+    # If one of them is SSENM, all of them get the targets.
+    reader = max(loaded.values(), key=lambda model: model.reads_targets)
+    pool, held = _split(reader.open(data, reading, data_dir), data, test, test_split, data_dir)
     chosen = _baselines(baselines, pool)
     draws = _draws(sizes, seeds, pool)
-    loaded = {name: load(name) for name in names}
     bare = _bare_encoder(loaded[names[0]], encoder) if set(chosen) - {"majority"} else None
     held = _unseen(held, loaded, test_rows)
     bench = Bench(loaded, bare or loaded[names[0]], *(_light(rows) for rows in (pool, held)))
@@ -82,6 +86,7 @@ def compare(
     }
     order = {method: place for place, method in enumerate([*names, *BASELINES])}
     settings = {"models": names, "baseline_encoder": encoder and os.fspath(encoder)}
+    settings |= {"precision": precision}
     with claimed(address, "comparison", settings, inputs, resume) as folder:
         results = read_results(folder.path)
         done = {Cell(r["method"], r["order"], r["rows"], r["seed"]) for r in results}
@@ -102,10 +107,10 @@ def compare(
 
 
 def _split(
-    data: Any, test: Any, test_split: str | None, reading: Reading, data_dir: DataDir
+    source: Input, data: Any, test: Any, test_split: str | None, data_dir: DataDir
 ) -> tuple[Rows, Rows]:
     """The rows to draw from and the rows to score on, with no text in both."""
-    pool = read_rows(open_input(data, reading, data_dir))
+    pool, reading = read_rows(source), source.reading
     pool.report(pool.source.title)
     head_for("adapted", [pool])
     if test is None and not test_split and not (pool.source.corpus and reading.split != "all"):
@@ -114,11 +119,14 @@ def _split(
         held = distinct.take(
             np.setdiff1d(np.arange(len(distinct)), stratified(distinct, len(distinct) - count, 0))
         )
+        if pool.entities is not None:  # with every target of those sentences
+            held = pool.take(np.flatnonzero(np.isin(pool.hashes, held.hashes)))
     else:
         other = reading.model_copy(update={"split": test_split, "rows": None})
         source = open_input(data if test is None else test, other, data_dir, scoring=True)
         held = read_rows(source, "classes" if pool.classes else "scores")
-    pool = pool.take(np.flatnonzero(~np.isin(pool.hashes, held.hashes)))
+    tables = [rows.source.table for rows in (pool, held) if rows.source.corpus]
+    pool = pool.take(np.flatnonzero(~np.isin(pool.hashes, with_excerpts(held.hashes, tables))))
     if len(pool) < 2:
         raise RaymetaError("The test rows are the training rows. Give other rows to --test.")
     held.targets_for(head_for("adapted", [pool]))  # refuses labels that only the test rows have
@@ -139,7 +147,7 @@ def _unseen(held: Rows, models: dict[str, Predictor], most: int) -> Rows:
 
 def _baselines(asked: Sequence[str] | None, pool: Rows) -> list[str]:
     obstacle = None
-    if not pool.classes or pool.pairs is not None:
+    if not pool.classes or pool.pairs is not None or pool.entities is not None:
         obstacle = "SetFit only classifies single texts."
     elif not find_spec("setfit"):
         obstacle = "SetFit is not installed: add it with `pip install setfit`."
@@ -183,9 +191,11 @@ def _bare_encoder(first: Predictor, name: Address | None) -> Predictor:
     bundle = first.bundle
     if not name and (bundle.bare or len(bundle.history) == 1):
         model = TextModel(bundle.bare or bundle.model.encoder, [])
-        return Predictor(replace(bundle, model=model, bare=None))
+        return Predictor(replace(bundle, model=model, bare=None), first.precision)
     try:
-        return load(name or bundle.history[0]["encoder"])
+        named = load(name or bundle.history[0]["encoder"]).bundle
+        model = TextModel(named.model.encoder, [])
+        return Predictor(replace(named, model=model, bare=None), first.precision)
     except RaymetaError as error:
         raise RaymetaError(f"{error} --encoder names the baselines' encoder.") from error
 

@@ -14,7 +14,8 @@ from raymeta.meta.learner import LearnerSettings
 from raymeta.meta.plan import Plan
 from raymeta.meta.update import Schedule
 from raymeta.models.rates import LearnedRates
-from raymeta.models.saving import InnerSteps, TextBundle
+from raymeta.models.saving import TextBundle
+from raymeta.models.ssenm import Parts, Ssenm
 from raymeta.models.text import TextModel
 from raymeta.protocol import Task
 from raymeta.settings.recipe import Recipe, Training
@@ -85,7 +86,12 @@ def prepare_text_job(recipe: Recipe, selection: Selection) -> TextJob:
             "fingerprint": task.fingerprint(),
         }
     heads = list(dict.fromkeys(task.rows.head for task in trained))
-    model = TextModel(encoder, heads, recipe.pooling, recipe.mixup_alpha, recipe.seed)
+    shape = (encoder, heads, recipe.pooling, recipe.mixup_alpha, recipe.seed)
+    model = TextModel(*shape)
+    if recipe.model == "ssenm":
+        model = Ssenm(*shape, Parts(**recipe.ssenm.model_dump()))
+        if isinstance(start.model, Ssenm) and start.model.parts == model.parts:
+            model.memories, model.fusion = start.model.memories, start.model.fusion
     if recipe.inner.learn_lr:
         model.inner_rates = LearnedRates.of(model, recipe.inner.steps)
     hashes = [
@@ -93,16 +99,13 @@ def prepare_text_job(recipe: Recipe, selection: Selection) -> TextJob:
     ]
     entry = {"stage": "train", "algorithm": recipe.algorithm, "tasks": records["training_rows"]}
     seen = np.unique(np.concatenate([start.seen, *hashes]))
-    steps = None
-    if recipe.algorithm not in ("r2d2", "multitask"):
-        steps = InnerSteps(recipe.inner.lr, recipe.inner.steps, recipe.algorithm == "anil")
     bundle = TextBundle(
         model,
         tokenizer,
         max_length,
         seen,
         [*start.history, entry],
-        steps,
+        plan.learner.steps_to_adapt,
         start.bare or copy.deepcopy(encoder),
     )
     return TextJob(bundle, plan, tasks, records)

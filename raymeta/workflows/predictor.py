@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,32 +11,38 @@ import pandas as pd
 import torch
 
 from raymeta.batches import Head, Label, TextBatch, Tokens
-from raymeta.data.cells import distinct_names
+from raymeta.data.alignment import align
+from raymeta.data.cells import distinct_names, find_column
 from raymeta.data.corpora import DataDir
 from raymeta.data.inputs import Chunk, Input, open_input
+from raymeta.data.mentions import find_targets
 from raymeta.data.rows import Rows, answer_table, head_for, read_rows
-from raymeta.data.tasks import report_cut
-from raymeta.data.tokens import label_tokens, tokenise
+from raymeta.data.tasks import labelled_batch, report_cut, row_tokens
+from raymeta.data.tokens import tokenise
 from raymeta.errors import RaymetaError, listing, suggestion
 from raymeta.expectation import expect, in_words
 from raymeta.meta.adapting import adapt
-from raymeta.meta.devices import default_device
+from raymeta.meta.devices import Precision, default_device
 from raymeta.meta.finetune import Finetuning, finetune
 from raymeta.metrics import decode, measure
 from raymeta.models.saving import TextBundle, save_bundle
+from raymeta.models.ssenm import Ssenm
 from raymeta.models.text import TextModel
 from raymeta.progress import progress
+from raymeta.settings.recipe import Training
 from raymeta.settings.source import Reading
 from raymeta.storage.places import require_vacant, written
 from raymeta.workflows.locating import open_bundle
 
 log = logging.getLogger(__name__)
+_TARGET_MIXUP_ALPHA = 0.2
 _METHODS = {"head": "a closed-form head", "steps": "the learned steps", "finetune": "fine-tuning"}
 
 
-def load(model: str | os.PathLike[str]) -> "Predictor":
-    """Open a run folder, a model folder or a Hugging Face encoder."""
-    return Predictor(open_bundle(model).to(default_device()))
+def load(model: str | os.PathLike[str], *, precision: Precision = "auto") -> "Predictor":
+    """Open a run folder, a model folder or a Hugging Face encoder. `precision` is fine-tuning's."""
+    Training.checked({"precision": precision}, "Options")
+    return Predictor(open_bundle(model).to(default_device()), precision)
 
 
 class Predictor:
@@ -44,8 +51,8 @@ class Predictor:
     `reading` takes the command line's flags as keywords, such as `text="body"`.
     """
 
-    def __init__(self, bundle: TextBundle) -> None:
-        self.bundle = bundle
+    def __init__(self, bundle: TextBundle, precision: Precision = "auto") -> None:
+        self.bundle, self.precision = bundle, precision
 
     def adapt(
         self,
@@ -60,7 +67,7 @@ class Predictor:
 
         With `workers`, fine-tuning is data-parallel on Ray.
         """
-        rows = read_rows(_open(data, reading, data_dir), seed=seed)
+        rows = read_rows(self.open(data, reading, data_dir), seed=seed)
         rows.report(rows.source.title)
         return self.adapt_rows(rows, seed=seed, workers=workers)
 
@@ -73,12 +80,12 @@ class Predictor:
         head: Head | None = None,
         quiet: bool = False,
     ) -> "Predictor":
-        bundle, corpus = self.bundle, rows.source.corpus
+        bundle, corpus = self._bundle_for(rows, seed), rows.source.corpus
         head = head or head_for("adapted", [rows], corpus.head_dropout if corpus else 0.1)
-        names = label_tokens(bundle.tokenizer, head)
-        batch = TextBatch(self.tokens(rows, quiet), rows.targets_for(head), head, names)
+        batch = labelled_batch(bundle.tokenizer, self.tokens(rows, quiet, True), rows, head)
 
         def tune(model: TextModel, own: TextBatch, settings: Finetuning, last: bool) -> None:
+            settings = replace(settings, precision=self.precision)
             if quiet:
                 return finetune(model, own, settings, seed)
             with progress("Finishing" if last else "Fine-tuning", settings.schedule.steps) as step:
@@ -94,12 +101,50 @@ class Predictor:
             start = ", on the bare encoder, which suits these rows better" * bare
             log.info("Chose %s%s. %s", _METHODS[best.method], start, in_words(expected))
         entry = {"stage": "adapt", "method": best.method, "seed": seed, "expected": expected}
-        history = [*bundle.history, entry | {"bare": bare} | rows.provenance()]
+        column = {"target_column": rows.source.reading.target}
+        history = [*bundle.history, entry | {"bare": bare} | rows.provenance() | column]
         seen = np.union1d(bundle.seen, rows.hashes)
         steps = None if bare else bundle.inner_steps
         return Predictor(
-            TextBundle(best.model, bundle.tokenizer, bundle.max_length, seen, history, steps)
+            TextBundle(best.model, bundle.tokenizer, bundle.max_length, seen, history, steps),
+            self.precision,
         )
+
+    def _bundle_for(self, rows: Rows, seed: int) -> TextBundle:
+        """Rows with targets put SSENM on a text model's encoder."""
+        start = self.bundle.model
+        if rows.entities is None or self.reads_targets:
+            return self.bundle
+        model = Ssenm(start.encoder, [], start.pooling, _TARGET_MIXUP_ALPHA, seed)
+        return replace(self.bundle, model=model, inner_steps=None)
+
+    @property
+    def reads_targets(self) -> bool:
+        return isinstance(self.bundle.model, Ssenm)
+
+    def open(
+        self,
+        data: Any,
+        reading: dict[str, Any],
+        data_dir: DataDir,
+        *,
+        scoring: bool = False,
+        labelled: bool = True,
+    ) -> Input:
+        """SSENM looks for its targets in the column that it was adapted with, or in `target`."""
+        checked = Reading.checked(reading, "Options")
+        if checked.target and scoring and not self.reads_targets and self.bundle.model.specs:
+            raise RaymetaError("This model scores whole texts. Adapt it with --target first.")
+        source = open_input(data, checked, data_dir, scoring=scoring)
+        if not self.reads_targets or checked.target:
+            return source
+        if checked.text_pair:
+            raise RaymetaError("This model reads a text and its target, and takes no --text-pair.")
+        names = [self.bundle.history[-1].get("target_column") or "target", "target"]
+        present = next(source.chunks(labelled=False)).frame.columns
+        found = (name for name in names if find_column(present, name, source.title) is not None)
+        target = next(found, names[0] if labelled else None)
+        return replace(source, reading=source.reading.model_copy(update={"target": target}))
 
     @property
     def expected(self) -> dict[str, Any] | None:
@@ -109,7 +154,8 @@ class Predictor:
     def predict(self, data: Any, **options: Any) -> list[Label | None]:
         """A label or score for each row; None for a row without text.
 
-        Also takes a list of texts, or of pairs of texts.
+        Also takes a list of texts, of pairs of texts, or of (text, target). For texts without
+        targets, SSENM gives a value for each target that it finds: see `predict_table`.
         """
         frames = self.predict_chunks(data, **options)
         return [value for frame in frames for value in frame["prediction"].tolist()]
@@ -117,17 +163,21 @@ class Predictor:
     def predict_table(self, data: Any, **options: Any) -> pd.DataFrame:
         """The input's columns, `prediction`, and each class's probability as `p_<class>`."""
         table = pd.concat(self.predict_chunks(data, **options), ignore_index=True).infer_objects()
-        return table.set_axis(data.index) if isinstance(data, pd.DataFrame | pd.Series) else table
+        same_rows = isinstance(data, pd.DataFrame | pd.Series) and len(data) == len(table)
+        return table.set_axis(data.index) if same_rows else table
 
     def predict_chunks(
         self, data: Any, *, head: str | None = None, data_dir: DataDir = None, **reading: Any
     ) -> Iterator[pd.DataFrame]:
         """`predict_table` a few thousand rows at a time, for inputs larger than memory."""
-        source = _open(_texts_as_table(data), reading, data_dir, scoring=True)
+        table = _texts_as_table(data, "target" if self.reads_targets else "text_pair")
+        source = self.open(table, reading, data_dir, scoring=True, labelled=False)
         if source.reading.rows:
             raise RaymetaError("predict gives a row for every input row, so it takes no --rows.")
         chosen, cut = self._head(head, source), 0
         for chunk in source.chunks(labelled=False):
+            if self.reads_targets and "target" not in chunk.columns:
+                chunk = _with_found_targets(chunk, source.title)
             frame, chunk_cut = self._predicted(chunk, chosen, source.title)
             cut += chunk_cut
             yield frame
@@ -146,7 +196,7 @@ class Predictor:
         self, data: Any, *, head: str | None = None, data_dir: DataDir = None, **reading: Any
     ) -> tuple[Rows, str]:
         """The rows, read as the head needs them, and that head's name."""
-        source = _open(data, reading, data_dir, scoring=True)
+        source = self.open(data, reading, data_dir, scoring=True)
         chosen = self._head(head, source)
         rows = read_rows(source, "classes" if chosen.labels else "scores")
         rows.report(source.title)
@@ -180,14 +230,16 @@ class Predictor:
         from raymeta.workflows.exporting import export
 
         require_vacant(folder)
+        if self.reads_targets:
+            raise RaymetaError("SSENM needs its parser, so only text models can be exported.")
         chosen = self._head(head)
         with written(folder) as draft:
             draft.mkdir()
             export(self.bundle, chosen, draft)
 
-    def tokens(self, rows: Rows, quiet: bool = False) -> Tokens:
+    def tokens(self, rows: Rows, quiet: bool = False, training: bool = False) -> Tokens:
         bundle = self.bundle
-        tokens, cut = tokenise(bundle.tokenizer, rows.texts, rows.pairs, bundle.max_length)
+        tokens, cut = row_tokens(bundle.tokenizer, rows, bundle.max_length, training=training)
         if not quiet:
             report_cut(rows.source.title, int(cut.sum()), bundle.max_length)
         return tokens
@@ -209,11 +261,16 @@ class Predictor:
     def _predicted(self, chunk: Chunk, head: Head, title: str) -> tuple[pd.DataFrame, int]:
         texts, pairs = chunk.texts("text", title) or [], chunk.texts("text_pair", title)
         _require_same_shape(head, pairs is not None, title)
+        if (targets := chunk.texts("target", title)) is not None:
+            texts = [target and text for text, target in zip(texts, targets, strict=True)]
         filled = np.flatnonzero([bool(text) for text in texts])
         logits, cut = np.full((len(texts), head.width), np.nan), 0
         if filled.size:
             bundle = self.bundle
-            tokens, was_cut = tokenise(bundle.tokenizer, texts, pairs, bundle.max_length)
+            if targets is None:
+                tokens, was_cut = tokenise(bundle.tokenizer, texts, pairs, bundle.max_length)
+            else:
+                tokens, was_cut, _ = align(bundle.tokenizer, texts, targets, bundle.max_length)
             logits[filled], cut = bundle.model.logits(tokens.take(filled), head), int(was_cut.sum())
         values = decode(logits, head).tolist()
         predictions = [
@@ -231,11 +288,15 @@ class Predictor:
         return pd.concat([kept, pd.DataFrame(added)], axis=1), cut
 
 
-def _open(data: Any, reading: dict[str, Any], data_dir: DataDir, scoring: bool = False) -> Input:
-    return open_input(data, Reading.checked(reading, "Options"), data_dir, scoring=scoring)
+def _with_found_targets(chunk: Chunk, title: str) -> Chunk:
+    """A row for each target of each text. A text with none keeps one row."""
+    found = [names or [""] for names in find_targets(chunk.texts("text", title) or [])]
+    frame = chunk.frame.iloc[np.repeat(np.arange(len(found)), [len(names) for names in found])]
+    targets = np.array([name or None for names in found for name in names], dtype=object)
+    return Chunk(frame.assign(target=targets), chunk.columns | {"target": "target"})
 
 
-def _texts_as_table(data: Any) -> Any:
+def _texts_as_table(data: Any, second: str) -> Any:
     if not isinstance(data, list | tuple | pd.Series | np.ndarray) and not _is_column(data):
         return data
     items = list(data)
@@ -244,7 +305,7 @@ def _texts_as_table(data: Any) -> Any:
     if items and isinstance(items[0], list | tuple | np.ndarray):
         if any(len(item) != 2 for item in items):
             raise RaymetaError("Give a list of texts, or a list of pairs of two texts.")
-        return pd.DataFrame(items, columns=["text", "text_pair"], dtype=object)
+        return pd.DataFrame(items, columns=["text", second], dtype=object)
     return pd.DataFrame({"text": items}, dtype=object)
 
 
