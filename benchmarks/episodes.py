@@ -55,7 +55,7 @@ def run_learner(recipe: Recipe) -> tuple[list[int], int]:
     """What an actor does. Its resident memory after each episode, and its peak."""
     keep_freed_memory()
     job = prepare_text_job(recipe, select(recipe, None))
-    model, plan = job.bundle.model, job.plan
+    model, plan = job.model, job.plan
     del job  # it holds the bare encoder too, which stays with the driver
     learner = Learner(model, plan.learner, memory_bytes=0)
     sums, resident = learner.layout.zeros(learner.weights), []

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from raymeta.workflows.modules import adapt_module, load_module, train_module
     from raymeta.workflows.predictor import Predictor, load
     from raymeta.workflows.reporting import report
+    from raymeta.workflows.stock_predictor import StockPredictor
     from raymeta.workflows.training import train
     from raymeta.workflows.tuning import tune
 
@@ -20,6 +21,7 @@ __all__ = [
     "Predictor",
     "RaymetaError",
     "Run",
+    "StockPredictor",
     "Task",
     "adapt_module",
     "check",
@@ -42,6 +44,7 @@ _HOMES = {
     "workflows.reporting": ["report"],
     "workflows.modules": ["adapt_module", "load_module", "train_module"],
     "workflows.predictor": ["Predictor", "load"],
+    "workflows.stock_predictor": ["StockPredictor"],
     "workflows.training": ["train"],
     "workflows.tuning": ["tune"],
 }

@@ -90,3 +90,37 @@ class TextBatch:
 
     def take(self, rows: np.ndarray) -> "TextBatch":
         return TextBatch(self.tokens.take(rows), self.targets[rows], self.head, self.label_names)
+
+
+def pick(posts: np.ndarray | Tokens, rows: np.ndarray) -> np.ndarray | Tokens:
+    return posts.take(rows) if isinstance(posts, Tokens) else posts[rows]
+
+
+@dataclass(frozen=True)
+class DayBatch:
+    """Samples for the stock model. Each is a window of days, and windows share their days."""
+
+    posts: np.ndarray | Tokens  # vectors, if the encoder is frozen
+    offsets: np.ndarray  # day `i` has the posts `offsets[i]:offsets[i + 1]`
+    prices: np.ndarray  # features, for each day
+    windows: np.ndarray  # for each sample its days, oldest first; -1 before the first
+    targets: np.ndarray  # the class of the next move, or -1
+    ends: np.ndarray  # the date on which that move ends
+    head: Head
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def take(self, rows: np.ndarray) -> "DayBatch":
+        windows = self.windows[rows]
+        days = np.unique(windows[windows >= 0])
+        posts, offsets = gather(self.offsets, days)
+        return DayBatch(
+            pick(self.posts, posts),
+            offsets,
+            self.prices[days],
+            np.where(windows < 0, -1, np.searchsorted(days, windows)),
+            self.targets[rows],
+            self.ends[rows],
+            self.head,
+        )

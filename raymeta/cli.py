@@ -53,6 +53,14 @@ _READING_FLAGS = {
     "decimal": "The decimal sign of scores: '.' or ','.",
     "encoding": "For text that is not UTF-8, UTF-16 or Windows-1252.",
     "sheet": "The sheet of an xlsx workbook.",
+    "prices": "Daily prices, or a folder of them: use the stock model, with DATA as the posts.",
+    "tickers": "Only these stocks, such as AAPL,MSFT; in stocknet, sectors too.",
+    "since": "Only moves that end on or after this day, such as 2015-10-01.",
+    "until": "Only moves that end on or before this day.",
+    "time_zone": "The zone of times that name none, such as UTC.",
+    "date_order": "'dmy' or 'mdy', for dates such as 03/04/2015.",
+    "exchange_zone": "The exchange's zone; default America/New_York.",
+    "close_time": "When it closes; default 16:00.",
 }
 
 
@@ -134,10 +142,17 @@ def adapt(
         int | None, typer.Option(min=1, help="Fine-tune data-parallel, with Ray Train.")
     ] = None,
     precision: PrecisionOption = "auto",
+    classes: Annotated[int | None, typer.Option(help="Stocks: 2, or 3 to add 'flat'.")] = None,
+    frozen: Annotated[
+        bool | None,
+        typer.Option("--frozen/--trainable", help="Stocks: the encoder; default frozen."),
+    ] = None,
     data_dir: DataDir = None,
     **reading: Any,
 ) -> None:
     """Make a model for your labels."""
+    shape = {"classes": classes, "frozen": frozen}
+    reading |= {name: value for name, value in shape.items() if value is not None}
     require_vacant(output)
     with _stoppable():
         base = raymeta.load(model, precision=precision)
@@ -161,7 +176,7 @@ def predict(
     """Add a prediction and class probabilities to each row. Prints CSV by default."""
     from raymeta.data.writing import write_csv, writer_for
 
-    if output and same_place(output, data):
+    if output and any(same_place(output, own) for own in (data, reading.get("prices", data))):
         raise RaymetaError(f"--output {output} is the input file. Choose another.")
     write = writer_for(output) if output else functools.partial(write_csv, file=sys.stdout)
     write(raymeta.load(model).predict_chunks(data, head=head, data_dir=data_dir, **reading))
@@ -182,12 +197,14 @@ def evaluate(
     if as_json:
         print(json.dumps(scores))
         return
-    unseen = scores.pop("unseen", None)
+    unseen, verdict = scores.pop("unseen", None), scores.pop("verdict", None)
     if unseen:
-        print(f"{'':<10}{'all rows':>12}{'unseen rows':>14}")
+        print(f"{'':<14}{'all rows':>12}{'unseen rows':>14}")
     for name, value in scores.items():
         beside = f"{_figure(unseen.get(name)):>14}" if unseen else ""
-        print(f"{name:<10}{_figure(value):>12}{beside}")
+        print(f"{name:<14}{_figure(value):>12}{beside}")
+    if verdict:
+        print(verdict)
 
 
 def _figure(value: float | None) -> str:
@@ -268,11 +285,13 @@ def report(
         str | None, typer.Option(metavar="FILE", help="Default: report.html in FOLDER.")
     ] = None,
     head: HeadOption = None,
+    cost_bps: Annotated[float, typer.Option(help="A backtest's cost of each trade.")] = 10.0,
     data_dir: DataDir = None,
     **reading: Any,
 ) -> None:
-    """Write one self-contained HTML page."""
-    print(raymeta.report(folder, data, output=output, head=head, data_dir=data_dir, **reading))
+    """Write one self-contained HTML page. For a stock model and DATA, it has a backtest."""
+    reading |= {"head": head, "cost_bps": cost_bps, "data_dir": data_dir}
+    print(raymeta.report(folder, data, output=output, **reading))
 
 
 @app.command()

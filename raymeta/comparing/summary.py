@@ -1,18 +1,36 @@
 """A comparison's results as means, spreads and paired intervals."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from raymeta.errors import RaymetaError
+from raymeta.files import staged
+
+Size = TypeVar("Size")
 
 
 def read_results(folder: Path) -> list[dict[str, Any]]:
     path = folder / "results.jsonl"
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def write_results(folder: Path, results: list[dict[str, Any]]) -> None:
+    with staged(folder / "results.jsonl") as draft:
+        draft.write_text("".join(f"{json.dumps(result)}\n" for result in results))
+
+
+def with_seeds(sizes: Sequence[Size], seeds: Sequence[int]) -> list[tuple[Size, int]]:
+    """Each size with each of its seeds."""
+    each = list(seeds) * len(sizes) if len(seeds) == 1 else seeds
+    if len(each) != len(sizes) or min(each) < 1:
+        raise RaymetaError("--seeds takes one count of 1 or more, or one for each of --sizes.")
+    pairs = zip(sizes, each, strict=True)
+    return list(dict.fromkeys((size, seed) for size, own in pairs for seed in range(own)))
 
 
 def summarise(folder: Path) -> tuple[pd.DataFrame, list[str]]:

@@ -26,6 +26,8 @@ class Split:
 
 
 def find_corpus(name: str) -> Corpus:
+    if name.lower() == "stocknet":
+        raise RaymetaError("stocknet is for the stock model. Set `model: stock`.")
     if name.lower() not in CORPORA:
         raise RaymetaError(f"There is no corpus {name!r}. {suggestion(name.lower(), CORPORA)}")
     return CORPORA[name.lower()]

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from raymeta.batches import Tokens
 from raymeta.errors import RaymetaError, first_line
 from raymeta.models.kernels import use_fast_kernels
 from raymeta.models.packing import PACKED_ATTENTION, packed_length, plan_buckets
+from raymeta.models.segments import segment_mean
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ Pooling = Literal["mean", "cls"]
 
 # MPNet and DeBERTa accept a registered attention function and ignore it, so packing is opt-in.
 _PACKABLE = {"bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra"}
+_INFERENCE_TOKENS = {"cpu": 2048, "cuda": 32768}
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,7 @@ class Encoded:
         if pooling == "cls":
             return self.states.index_select(0, torch.as_tensor(self.offsets[:-1], device=device))
         owners = torch.as_tensor(np.repeat(np.arange(len(lengths)), lengths), device=device)
-        sums = self.states.new_zeros(len(lengths), self.states.shape[1])
-        return sums.index_add(0, owners, self.states) / torch.as_tensor(lengths).to(sums)[:, None]
+        return segment_mean(self.states, owners, len(lengths))
 
 
 class Encoder(nn.Module):
@@ -76,6 +77,28 @@ class Encoder(nn.Module):
 
     def forward(self, tokens: Tokens) -> Encoded:
         return Encoded(self._states(tokens, self.layout), tokens.offsets)
+
+    @torch.no_grad()
+    def in_groups(self, tokens: Tokens, compute: Callable[[Tokens], Tensor]) -> Tensor:
+        """A vector of this width for each row, computed over rows of similar length."""
+        vectors = torch.empty(len(tokens), self.width, device=self.device)
+        order = np.argsort(tokens.lengths, kind="stable")
+        groups = np.cumsum(tokens.lengths[order]) // _INFERENCE_TOKENS[self.device.type]
+        for rows in filter(len, np.split(order, np.flatnonzero(np.diff(groups)) + 1)):
+            vectors[torch.as_tensor(rows)] = compute(tokens.take(rows)).to(vectors.dtype)
+        return vectors
+
+    def embed(self, tokens: Tokens, pooling: Pooling) -> Tensor:
+        return self.eval().in_groups(tokens, lambda own: self(own).pooled(pooling))
+
+    def graph_bytes(self, tokens: Tokens) -> int:
+        config, lengths = self.transformer.config, tokens.lengths
+        if self.layout != "packed":
+            lengths = np.full_like(lengths, lengths.max())
+        # Floats that a layer keeps, fitted to the memory measured for BERT's shape.
+        states = 52 * self.width * lengths.sum()
+        attention = 8 * config.num_attention_heads * np.square(lengths).sum()
+        return int(4 * config.num_hidden_layers * (states + attention))
 
     def narrow(self, batches: Sequence[Tokens]) -> tuple[Sequence[Tokens], Tensor | None]:
         """The embedding rows that the batches use, and the batches with ids into those rows."""

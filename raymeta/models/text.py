@@ -1,7 +1,7 @@
 """The text model: a shared encoder, pooled, under one linear head for each label set."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,8 +13,6 @@ from raymeta.batches import Head, TextBatch, Tokens
 from raymeta.models.encoder import Encoder, Pooling
 from raymeta.models.ridge import LinearFit, calibrating_factor, fit_ridge, left_out_loss
 from raymeta.protocol import Model
-
-_INFERENCE_TOKENS = {"cpu": 2048, "cuda": 32768}
 
 
 class TextOutputs(NamedTuple):
@@ -79,11 +77,7 @@ class TextModel(Model):
         pooled = self.represent(batch.tokens)
         targets = target_matrix(batch).to(pooled)
         if self.training and self.mixup_alpha:
-            # Manifold mixup (Verma et al. 2019).
-            share = float(torch.distributions.Beta(self.mixup_alpha, self.mixup_alpha).sample())
-            partners = torch.randperm(len(batch)).to(pooled.device)
-            pooled = share * pooled + (1 - share) * pooled[partners]
-            targets = share * targets + (1 - share) * targets[partners]
+            pooled, targets = mixup(pooled, targets, self.mixup_alpha)
         pooled, head = self.refine(pooled), batch.head
         dropped = nn.functional.dropout(pooled, head.dropout, self.encoder.training)
         logits, head_only = (
@@ -151,23 +145,12 @@ class TextModel(Model):
         return None
 
     def graph_bytes(self, batch: TextBatch) -> int:
-        config, lengths = self.encoder.transformer.config, batch.tokens.lengths
-        if self.encoder.layout != "packed":
-            lengths = np.full_like(lengths, lengths.max())
-        # Floats that a layer keeps, fitted to the memory measured for BERT's shape.
-        states = 52 * self.encoder.width * lengths.sum()
-        attention = 8 * config.num_attention_heads * np.square(lengths).sum()
-        return int(4 * config.num_hidden_layers * (states + attention))
+        return self.encoder.graph_bytes(batch.tokens)
 
     @torch.no_grad()
     def features(self, tokens: Tokens) -> Tensor:
-        """Pooled vectors in eval mode, computed over rows of similar length."""
         self.eval()
-        device = self.encoder.device
-        pooled = torch.empty(len(tokens), self.encoder.width, device=device)
-        for rows in _by_length(tokens.lengths, _INFERENCE_TOKENS[device.type]):
-            pooled[torch.as_tensor(rows)] = self.refine(self.represent(tokens.take(rows)))
-        return pooled
+        return self.encoder.in_groups(tokens, lambda own: self.refine(self.represent(own)))
 
     @torch.no_grad()
     def logits(self, tokens: Tokens, head: Head) -> np.ndarray:
@@ -181,7 +164,11 @@ def target_matrix(batch: TextBatch) -> Tensor:
     return ((targets - head.mean) / head.scale)[:, None]
 
 
-def _by_length(lengths: np.ndarray, budget_tokens: int) -> Iterator[np.ndarray]:
-    order = np.argsort(lengths, kind="stable")
-    groups = np.cumsum(lengths[order]) // budget_tokens
-    yield from filter(len, np.split(order, np.flatnonzero(np.diff(groups)) + 1))
+def mixup(vectors: Tensor, targets: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+    """Manifold mixup (Verma et al. 2019)."""
+    share = float(torch.distributions.Beta(alpha, alpha).sample())
+    partners = torch.randperm(len(vectors)).to(vectors.device)
+    return (
+        share * vectors + (1 - share) * vectors[partners],
+        share * targets + (1 - share) * targets[partners],
+    )

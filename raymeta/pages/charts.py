@@ -3,20 +3,27 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
+import numpy as np
 import pandas as pd
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
-_MOST_LINES = 10
+from raymeta.batches import Role
+
+if TYPE_CHECKING:
+    from raymeta.models.ssenm import Explanation
+
+_MOST_LINES, _LONGEST_WORD = 10, 24
 
 
 class Chart:
-    def __init__(self, title: str) -> None:
-        self.title, self.png = title, b""
+    def __init__(self, title: str, wide: bool = False) -> None:
+        self.title, self.wide, self.png = title, wide, b""
 
     @property
     def address(self) -> str:
@@ -27,7 +34,9 @@ class Chart:
         # A user's "$AAPL $MSFT" is not mathematics, and a glyph that the font lacks is no fault.
         style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
         with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
-            figure = Figure(figsize=(6, 3.6), dpi=150, layout="constrained")
+            figure = Figure(
+                figsize=(12, 2.6) if self.wide else (6, 3.6), dpi=150, layout="constrained"
+            )
             axes = figure.subplots()
             yield axes
             axes.set(xlabel=x, ylabel=y, title=self.title)
@@ -49,6 +58,41 @@ def lines(title: str, series: Mapping[str, pd.Series], x: str, y: str) -> Chart:
             if len(values) > 40:
                 values = values.rolling(len(values) // 20, center=True, min_periods=1).mean()
             axes.plot(values, label=_short(name), marker="o" if len(values) < 15 else None)
+    return chart
+
+
+def over_time(title: str, table: pd.DataFrame) -> Chart:
+    with (chart := Chart(title)).drawn("", "") as axes:
+        for name, values in table.items():
+            axes.plot(values, label=name)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    return chart
+
+
+def sentence(title: str, words: Sequence[str], explanation: "Explanation") -> Chart:
+    """Words shaded by their attention, under dependency arcs as thick as their weights."""
+    words = [word[:_LONGEST_WORD] for word in words]
+    widths = np.array([len(word) + 2.5 for word in words])
+    centres, total = widths.cumsum() - widths / 2, max(60, widths.sum())
+    with (chart := Chart(title, wide=True)).drawn("", "") as axes:
+        shades = explanation.attention / (explanation.attention.max(initial=0) or 1)
+        for word, centre, shade, role in zip(
+            words, centres, shades, explanation.roles, strict=True
+        ):
+            target = role == Role.TARGET
+            box = {"fc": (1, 0.6, 0.1, 0.85 * shade), "ec": "black" if target else "none"}
+            colour = "grey" if role == Role.OTHER_TARGET else "black"
+            style = {"size": min(11, 1200 / total), "family": "monospace", "color": colour}
+            axes.text(centre, -0.1, word, ha="center", va="center", bbox=box, **style)
+        turn = np.linspace(0, np.pi, 40)
+        for child, parent, weight in explanation.arcs:
+            reach = abs(centres[child] - centres[parent]) / 2
+            middle, height = (centres[child] + centres[parent]) / 2, (2 * reach / total) ** 0.6
+            arc = (middle + reach * np.cos(turn), height * np.sin(turn))
+            axes.plot(*arc, color="tab:blue", linewidth=0.3 + 8 * weight, alpha=0.7)
+            axes.text(middle, height + 0.03, f"{weight:.2f}", ha="center", size=7)
+        axes.set(xlim=(0, total), ylim=(-0.22, 1.05))
+        axes.set_axis_off()
     return chart
 
 

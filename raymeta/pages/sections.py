@@ -29,12 +29,12 @@ class Section:
         for row in self.table.itertuples(index=False):
             total = (sum(row[1:]) or 1) if self.shaded else 0
             yield [
-                (_shown(value), flag, round(0.5 * value / total, 2) if total and flag else 0)
+                (shown(value), flag, round(0.5 * value / total, 2) if total and flag else 0)
                 for value, flag in zip(row, numeric, strict=True)
             ]
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     if pd.isna(value) is True:
         return ""
     text = f"{value:.4g}" if isinstance(value, float) else str(value)
@@ -48,9 +48,9 @@ def error_sections(name: str, answers: pd.DataFrame) -> list[Section]:
         return [Section(f"Worst errors: {name}", "The largest first.", table=answers.loc[order])]
     answers = answers.astype({"label": str, "prediction": str})
     classes = pd.concat([answers.label, answers.prediction]).value_counts().index
-    shown = sorted(classes[:_MOST_CLASSES])
+    common = sorted(classes[:_MOST_CLASSES])
     counts = pd.crosstab(answers.label, answers.prediction).reindex(
-        shown, columns=shown, fill_value=0
+        common, columns=common, fill_value=0
     )
     counts = counts.rename_axis("true \\ predicted").reset_index(allow_duplicates=True)
     note = f"The {_MOST_CLASSES} commonest classes." * (len(classes) > _MOST_CLASSES)

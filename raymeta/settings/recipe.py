@@ -64,6 +64,13 @@ class SsenmParts(Section):
     mlp: bool = True
 
 
+class StockShape(Section):
+    lag: Annotated[Count, Field(le=250)] = 5
+    classes: Annotated[Count, Field(ge=2, le=3)] = 2
+    hidden: Annotated[Count, Field(le=4096)] = 64
+    frozen: bool = True
+
+
 class Training(Section):
     """The settings that hold for any model and tasks."""
 
@@ -93,11 +100,12 @@ class Training(Section):
 
 class Recipe(Training):
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
-    model: Literal["text", "ssenm"] = "text"
+    model: Literal["text", "ssenm", "stock"] = "text"
     pooling: Literal["mean", "cls"] = "mean"
     max_length: Annotated[Count, Field(ge=8)] = DEFAULT_MAX_LENGTH
     mixup_alpha: Rate = 0.0
     ssenm: SsenmParts = SsenmParts()
+    stock: StockShape = StockShape()
     tasks: Annotated[list[Source], Field(min_length=1)]
     validation: list[Source] = Field(default_factory=list)
     exclude: list[Source] = Field(default_factory=list)
@@ -107,8 +115,14 @@ class Recipe(Training):
         sources = [*self.tasks, *self.validation]
         if self.model != "ssenm" and (self.ssenm != SsenmParts() or any(s.target for s in sources)):
             raise ValueError("`target` and `ssenm` need `model: ssenm`")
-        if self.model != "text" and any(source.text_pair for source in sources):
+        if self.model == "ssenm" and any(source.text_pair for source in sources):
             raise ValueError("`text_pair` needs `model: text`")
+        if self.model != "stock" and self.stock != StockShape():
+            raise ValueError("`stock` needs `model: stock`")
+        if self.model == "stock" and self.exclude:
+            raise ValueError("stocks are kept apart by date: use `until`, not `exclude`")
+        for source in sources:
+            source.require_for(self.model)
         return self
 
 
@@ -155,7 +169,7 @@ def file_entries(values: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]
     """Each mapping and key in a recipe whose value may name a file or a folder."""
     lists = (values.get(key) for key in ("tasks", "validation", "exclude"))
     sources = [source for own in lists if isinstance(own, list) for source in own]
-    entries = [(source, key) for source in sources for key in ("path", "dataset")]
+    entries = [(source, key) for source in sources for key in ("path", "dataset", "prices")]
     for entry, key in [(values, "encoder"), *entries]:
         if isinstance(entry, dict) and isinstance(entry.get(key), str | Path):
             yield entry, key
@@ -173,7 +187,7 @@ def _with(
 def _anchor_paths(values: dict[str, Any], folder: Address) -> None:
     for entry, key in file_entries(values):
         anchored = absolute(entry[key], folder)
-        if key == "path":
+        if key in ("path", "prices"):
             entry[key] = anchored
         elif Path(anchored).is_dir():  # or else it is a name on the Hub
             entry[key] = str(Path(anchored).resolve())

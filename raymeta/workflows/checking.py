@@ -11,10 +11,14 @@ import pandas as pd
 from raymeta.data.corpora import DataDir, available_splits
 from raymeta.data.inputs import open_input
 from raymeta.data.rows import Rows, read_rows
-from raymeta.data.selection import select, split_hashes
+from raymeta.data.selection import split_hashes
+from raymeta.data.tasks import TextTask
 from raymeta.errors import RaymetaError
+from raymeta.market.selection import StockSelection
+from raymeta.market.stocks import is_market, open_market
 from raymeta.settings.recipe import find_recipe, load_recipe
 from raymeta.settings.source import Reading
+from raymeta.workflows.jobs import prepare_job, read_tasks
 
 _MOST_TASKS_SHOWN = 40
 
@@ -31,7 +35,11 @@ def check(
         return _check_recipe(target, overrides, data_dir)
     if overrides:
         raise RaymetaError(f"{overrides[0]!r}: only a recipe takes key=value settings.")
-    source = open_input(target, Reading.checked(reading, "Options"), data_dir)
+    checked = Reading.checked(reading, "Options")
+    checked.require_for("stock" if is_market(target, reading) else "text")
+    if is_market(target, reading):
+        return open_market(target, checked, data_dir, "train").summary
+    source = open_input(target, checked, data_dir)
     rows = read_rows(source)
     lines = _describe(source.title, rows)
     if source.corpus:
@@ -52,14 +60,18 @@ def _is_recipe(target: Any) -> bool:
 
 def _check_recipe(target: Any, overrides: Sequence[str], data_dir: DataDir) -> str:
     recipe = load_recipe(target, overrides)
-    selection = select(recipe, data_dir)
+    selection = read_tasks(recipe, data_dir)
 
     from raymeta.workflows.forecast import forecast
-    from raymeta.workflows.planning import prepare_text_job
 
-    job = prepare_text_job(recipe, selection)
+    job = prepare_job(recipe, selection)
+    if isinstance(selection, StockSelection):
+        return "\n".join([*selection.summaries, forecast(recipe, job)])
     lines, hashes = [], {}
-    for part, task in list(zip(selection.parts, job.tasks, strict=True))[:_MOST_TASKS_SHOWN]:
+    # The plan has the training tasks first.
+    parts = sorted(selection.parts, key=lambda part: part.held_out)
+    for part, task in list(zip(parts, job.plan.tasks, strict=True))[:_MOST_TASKS_SHOWN]:
+        assert isinstance(task, TextTask)
         name, rows = f"{part.name}{' (held out)' * part.held_out}", selection.rows(part)
         lines += _describe(name, rows)
         lines.append(f"  tokens a row: {_spread(task.rows.tokens.lengths)}")

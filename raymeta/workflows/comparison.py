@@ -17,7 +17,7 @@ import xxhash
 
 from raymeta.comparing.cells import Bench, Cell, run_cell
 from raymeta.comparing.methods import BASELINES
-from raymeta.comparing.summary import read_results, readable, summarise
+from raymeta.comparing.summary import read_results, readable, summarise, with_seeds, write_results
 from raymeta.data.corpora import DataDir
 from raymeta.data.inputs import Input, open_input
 from raymeta.data.leaks import with_excerpts
@@ -25,13 +25,16 @@ from raymeta.data.rows import Rows, head_for, read_rows, stratified
 from raymeta.data.writing import writer_for
 from raymeta.errors import RaymetaError, suggestion
 from raymeta.files import staged
+from raymeta.market.stocks import is_market
 from raymeta.meta.devices import Precision
+from raymeta.models.fingerprint import fingerprint
 from raymeta.models.text import TextModel
 from raymeta.pages.charts import learning_curve
 from raymeta.runs.folder import checked_output, claimed
 from raymeta.storage.addresses import Address
 from raymeta.workflows.predictor import Predictor, load
-from raymeta.workflows.running import fingerprint
+from raymeta.workflows.stock_comparison import StockComparison, compare_stocks
+from raymeta.workflows.stock_predictor import StockPredictor
 
 log = logging.getLogger(__name__)
 _TEST_SHARE, _FEWEST_TEST_ROWS = 0.3, 5
@@ -63,13 +66,23 @@ def compare(
     resume: bool = False,
     data_dir: DataDir = None,
     **reading: Any,
-) -> Comparison:
+) -> Comparison | StockComparison:
     """`sizes` are counts, shares such as "10%", or "all". `seeds` is one count, or one a size."""
     address = checked_output(output, "comparison", resume)
     names = [os.fspath(m) for m in ([models] if isinstance(models, str | os.PathLike) else models)]
     if not names or len({*names, *BASELINES}) < len(names) + len(BASELINES):
         raise RaymetaError("Give at least one MODEL, each once, and none named as a baseline is.")
     loaded = {name: load(name, precision=precision) for name in names}
+    seeds = [seeds] if isinstance(seeds, int) else seeds
+    if is_market(data, reading) or any(isinstance(m, StockPredictor) for m in loaded.values()):
+        if test is not None or encoder or workers:
+            raise RaymetaError("Stocks are compared without --test, --encoder and --workers.")
+        stocks = {
+            name: StockPredictor.untrained(own.bundle, {}) if isinstance(own, Predictor) else own
+            for name, own in loaded.items()
+        }
+        asked = (sizes, seeds, baselines, test_split, address, resume)
+        return compare_stocks(stocks, data, *asked, data_dir=data_dir, **reading)
     # If one of them is SSENM, all of them get the targets.
     reader = max(loaded.values(), key=lambda model: model.reads_targets)
     pool, held = _split(reader.open(data, reading, data_dir), data, test, test_split, data_dir)
@@ -96,7 +109,7 @@ def compare(
             if answers:
                 _write(folder.path / f"answers/{result['rows']}.json", json.dumps(answers))
             results.append(result)
-            _write(folder.path / "results.jsonl", "".join(f"{json.dumps(r)}\n" for r in results))
+            write_results(folder.path, results)
             log.info("%d of %d: %s, %d rows.", count, len(cells), result["method"], result["rows"])
             folder.check()
         summary, metrics = summarise(folder.path)
@@ -163,9 +176,7 @@ def _baselines(asked: Sequence[str] | None, pool: Rows) -> list[str]:
     return list(dict.fromkeys(asked))
 
 
-def _draws(
-    sizes: Sequence[int | str], seeds: int | Sequence[int], pool: Rows
-) -> list[tuple[int, int]]:
+def _draws(sizes: Sequence[int | str], seeds: Sequence[int], pool: Rows) -> list[tuple[int, int]]:
     fewest = min(len(pool), len(pool.class_counts()) or 3)
     usual = sorted({min(max(size, 2 * fewest), len(pool)) for size in (16, 64, 256)})
     counts = [_count(str(size).strip(), len(pool)) for size in sizes or usual]
@@ -173,12 +184,7 @@ def _draws(
         raise RaymetaError(
             f"--sizes has {wrong[0]} rows, but must be from {fewest} to {len(pool)}."
         )
-    each = [seeds] if isinstance(seeds, int) else list(seeds)
-    each = each * len(counts) if len(each) == 1 else each
-    if len(each) != len(counts) or min(each) < 1:
-        raise RaymetaError("--seeds takes one count of 1 or more, or one for each of --sizes.")
-    pairs = zip(counts, each, strict=True)
-    return list(dict.fromkeys((count, seed) for count, own in pairs for seed in range(own)))
+    return with_seeds(counts, seeds)
 
 
 def _count(size: str, available: int) -> int:

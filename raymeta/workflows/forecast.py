@@ -11,16 +11,16 @@ from raymeta.cluster.placement import graph_budget_bytes, place, this_machine
 from raymeta.meta.blocks import blocks_for
 from raymeta.meta.learner import Learner
 from raymeta.settings.recipe import Recipe
-from raymeta.workflows.planning import TextJob
+from raymeta.workflows.planning import Job
 
 _PROCESS_BYTES = 600_000_000  # Python, torch and transformers
 _STEPS_SAMPLED = 50
 
 
-def forecast(recipe: Recipe, job: TextJob) -> str:
+def forecast(recipe: Recipe, job: Job) -> str:
     """Times one typical episode as a worker would run it, and scales by the tokens planned."""
     plan, placement = job.plan, place(recipe, this_machine(), fixed=True)
-    model = job.bundle.model.to("cuda" if placement.gpus else "cpu")
+    model = job.model.to("cuda" if placement.gpus else "cpu")
     learner = Learner(model, plan.learner, graph_budget_bytes(placement))
     steps = plan.schedule.steps
     sampled = [plan.sampler.episodes(step + 1) for step in range(min(steps, _STEPS_SAMPLED))]

@@ -7,7 +7,8 @@ import numpy as np
 
 from raymeta.errors import RaymetaError
 from raymeta.models.pretrained import load_pretrained
-from raymeta.models.saving import MANIFEST, TextBundle, load_bundle
+from raymeta.models.saving import MANIFEST, TextBundle, load_bundle, opened
+from raymeta.models.stock_saving import StockBundle, load_stock_bundle
 from raymeta.models.text import TextModel
 from raymeta.settings.recipe import DEFAULT_MAX_LENGTH
 from raymeta.storage.addresses import Address, absolute, remote
@@ -25,6 +26,14 @@ def model_folder(name: Address) -> Path | None:
     if is_file(name, "sweep.json"):
         raise RaymetaError(f"{os.fspath(name)} is a sweep. Train its best.yaml to get a model.")
     return None
+
+
+def open_any_bundle(name: Address) -> TextBundle | StockBundle:
+    if folder := model_folder(name):
+        with opened(folder) as manifest:
+            kind = manifest["model"]
+        return load_stock_bundle(folder) if kind == "stock" else load_bundle(folder)
+    return open_bundle(name)
 
 
 def open_bundle(name: Address) -> TextBundle:

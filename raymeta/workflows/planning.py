@@ -1,23 +1,25 @@
 """Turn settings and tasks into a plan, refusing what cannot run before Ray starts."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from raymeta.data.selection import Selection
-from raymeta.data.tasks import TextTask, build_tasks
+from raymeta.data.tasks import build_tasks
 from raymeta.meta.episodes import Sampler, validation_episodes
 from raymeta.meta.learner import LearnerSettings
 from raymeta.meta.plan import Plan
 from raymeta.meta.update import Schedule
 from raymeta.models.rates import LearnedRates
-from raymeta.models.saving import TextBundle
+from raymeta.models.saving import TextBundle, save_bundle
 from raymeta.models.ssenm import Parts, Ssenm
 from raymeta.models.text import TextModel
-from raymeta.protocol import Task
+from raymeta.protocol import Model, Task
 from raymeta.settings.recipe import Recipe, Training
 from raymeta.workflows.locating import open_bundle
 
@@ -61,14 +63,14 @@ def make_plan(settings: Training, tasks: Sequence[Task], held_out: Sequence[Task
 
 
 @dataclass(frozen=True)
-class TextJob:
-    bundle: TextBundle
+class Job:
+    model: Model
     plan: Plan
-    tasks: list[TextTask]  # in the selection's order
     records: dict[str, Any]  # what each task was read from, for the run folder
+    save: Callable[[Path], None]  # writes the model as it then is
 
 
-def prepare_text_job(recipe: Recipe, selection: Selection) -> TextJob:
+def prepare_text_job(recipe: Recipe, selection: Selection) -> Job:
     start = open_bundle(recipe.encoder)
     encoder, tokenizer = start.model.encoder, start.tokenizer
     max_length = min(recipe.max_length, encoder.longest_row)
@@ -108,4 +110,4 @@ def prepare_text_job(recipe: Recipe, selection: Selection) -> TextJob:
         plan.learner.steps_to_adapt,
         start.bare or copy.deepcopy(encoder),
     )
-    return TextJob(bundle, plan, tasks, records)
+    return Job(model, plan, records, partial(save_bundle, bundle))

@@ -21,6 +21,7 @@ from raymeta.data.tasks import labelled_batch, report_cut, row_tokens
 from raymeta.data.tokens import tokenise
 from raymeta.errors import RaymetaError, listing, suggestion
 from raymeta.expectation import expect, in_words
+from raymeta.market.stocks import is_market
 from raymeta.meta.adapting import adapt
 from raymeta.meta.devices import Precision, default_device
 from raymeta.meta.finetune import Finetuning, finetune
@@ -29,20 +30,27 @@ from raymeta.models.saving import TextBundle, save_bundle
 from raymeta.models.ssenm import Ssenm
 from raymeta.models.text import TextModel
 from raymeta.progress import progress
-from raymeta.settings.recipe import Training
+from raymeta.settings.recipe import StockShape, Training
 from raymeta.settings.source import Reading
 from raymeta.storage.places import require_vacant, written
-from raymeta.workflows.locating import open_bundle
+from raymeta.workflows.locating import open_any_bundle
+from raymeta.workflows.stock_predictor import StockPredictor
 
 log = logging.getLogger(__name__)
 _TARGET_MIXUP_ALPHA = 0.2
 _METHODS = {"head": "a closed-form head", "steps": "the learned steps", "finetune": "fine-tuning"}
 
 
-def load(model: str | os.PathLike[str], *, precision: Precision = "auto") -> "Predictor":
-    """Open a run folder, a model folder or a Hugging Face encoder. `precision` is fine-tuning's."""
+def load(model: str | os.PathLike[str], *, precision: Precision = "auto") -> Any:
+    """Open a run folder, a model folder or a Hugging Face encoder. `precision` is fine-tuning's.
+
+    Gives a `Predictor` or, for a stock model, a `StockPredictor` with the same methods.
+    """
     Training.checked({"precision": precision}, "Options")
-    return Predictor(open_bundle(model).to(default_device()), precision)
+    bundle = open_any_bundle(model).to(default_device())
+    return (
+        Predictor(bundle, precision) if isinstance(bundle, TextBundle) else StockPredictor(bundle)
+    )
 
 
 class Predictor:
@@ -62,11 +70,15 @@ class Predictor:
         workers: int | None = None,
         data_dir: DataDir = None,
         **reading: Any,
-    ) -> "Predictor":
+    ) -> Any:
         """A new model for the labels in `data`. This one stays as it is.
 
-        With `workers`, fine-tuning is data-parallel on Ray.
+        `target` makes it SSENM, and `prices` a stock model. With `workers`, fine-tuning is
+        data-parallel on Ray.
         """
+        if is_market(data, reading):
+            options = dict(reading, seed=seed, workers=workers, data_dir=data_dir)
+            return StockPredictor.untrained(self.bundle, options).adapt(data, **options)
         rows = read_rows(self.open(data, reading, data_dir), seed=seed)
         rows.report(rows.source.title)
         return self.adapt_rows(rows, seed=seed, workers=workers)
@@ -132,7 +144,10 @@ class Predictor:
         labelled: bool = True,
     ) -> Input:
         """SSENM looks for its targets in the column that it was adapted with, or in `target`."""
+        for name in reading.keys() & StockShape.model_fields.keys():
+            raise RaymetaError(f"{name} is for the stock model. Add --prices.")
         checked = Reading.checked(reading, "Options")
+        checked.require_for("text")
         if checked.target and scoring and not self.reads_targets and self.bundle.model.specs:
             raise RaymetaError("This model scores whole texts. Adapt it with --target first.")
         source = open_input(data, checked, data_dir, scoring=scoring)

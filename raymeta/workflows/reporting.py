@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from raymeta.comparing.stock_summary import readable_stocks, steps_chart, summarise_stocks
 from raymeta.comparing.summary import readable, summarise
+from raymeta.data.alignment import align
 from raymeta.data.corpora import DataDir
 from raymeta.data.rows import Rows
 from raymeta.data.selection import select
 from raymeta.errors import RaymetaError
 from raymeta.expectation import in_words
+from raymeta.market.scoring import verdict
 from raymeta.pages import charts
-from raymeta.pages.sections import Section, error_sections
+from raymeta.pages.sections import Section, error_sections, shown
 from raymeta.pages.templates import render
 from raymeta.runs.folder import Run
 from raymeta.runs.trials import Ledger
@@ -26,6 +29,7 @@ from raymeta.storage.places import local_copy, require_writable, written
 
 log = logging.getLogger(__name__)
 _MOST_TASKS, _MOST_TASKS_WITH_ERRORS = 20, 3
+_MOST_EXPLAINED = 8
 
 
 def report(
@@ -35,12 +39,15 @@ def report(
     output: Address | None = None,
     data_dir: DataDir = None,
     head: str | None = None,
+    cost_bps: float = 10.0,
     **reading: Any,
 ) -> str:
     """Returns where the page is. With `data`, it shows the model's answers on those rows."""
     target = output or absolute("report.html", folder)
     if Path(target).suffix.lower() not in (".html", ".htm"):
         raise RaymetaError(f"--output {target} should be a file that ends in .html.")
+    if not 0 <= cost_bps <= 1000:
+        raise RaymetaError(f"--cost-bps is {cost_bps}, but must be from 0 to 1000.")
     require_writable(target)
     path = local_copy(folder)
     if (path / "sweep.json").is_file():
@@ -54,7 +61,7 @@ def report(
     else:
         raise RaymetaError(f"{os.fspath(folder)} is not a run, a sweep, a comparison or a model.")
     if data is not None:
-        sections += _answers(path, data, data_dir=data_dir, head=head, **reading)
+        sections += _answers(path, data, cost_bps, data_dir=data_dir, head=head, **reading)
     with written(target) as draft:
         page = render("report.html", title=path.resolve().name, sections=sections)
         draft.write_text(page, encoding="utf-8", errors="replace")
@@ -88,6 +95,8 @@ def _tasks(path: Path, data_dir: DataDir) -> list[Section]:
     title = "Before and after adapting"
     try:
         recipe, model = load_recipe(path / "recipe.yaml"), load(path)
+        if recipe.model == "stock":
+            return [Section("Backtest", "Give posts and --prices, or stocknet, to see one.")]
         selection = select(recipe, data_dir)
     except RaymetaError as error:
         log.warning("The report has the curves alone: %s", error)
@@ -159,8 +168,13 @@ def _sweep(path: Path) -> list[Section]:
 
 
 def _comparison(path: Path) -> list[Section]:
-    summary, metrics = summarise(path)
     record = json.loads((path / "comparison.json").read_text())
+    if record.get("stock"):
+        text = "Intervals come from resampling whole days."
+        return [
+            Section("Scores", text, [steps_chart(path)], readable_stocks(summarise_stocks(path)))
+        ]
+    summary, metrics = summarise(path)
     text = f"On {record['test_rows']:,} test rows. A gap is paired by draw, with its 95% interval."
     drawn = [charts.learning_curve(summary, metric) for metric in metrics]
     sections = [Section("Scores", text, drawn, readable(summary, metrics))]
@@ -171,19 +185,45 @@ def _comparison(path: Path) -> list[Section]:
 
 
 def _model(path: Path) -> list[Section]:
-    last = json.loads((path / "raymeta.json").read_text())["history"][-1]
-    expected = in_words(last["expected"]) if "expected" in last else ""
+    manifest = json.loads((path / "raymeta.json").read_text())
+    describe = verdict if manifest["model"] == "stock" else in_words
+    expected = describe(own) if (own := manifest["history"][-1].get("expected")) else ""
     return [Section("The model", f"{expected} Give DATA to see its answers on labelled rows.")]
 
 
-def _answers(path: Path, data: Any, **options: Any) -> list[Section]:
+def _answers(path: Path, data: Any, cost_bps: float, **options: Any) -> list[Section]:
     from raymeta.workflows.predictor import load
+    from raymeta.workflows.stock_predictor import StockPredictor
+    from raymeta.workflows.stock_reporting import backtest_sections
 
     model = load(path)
+    if isinstance(model, StockPredictor):
+        return backtest_sections(model, data, cost_bps, **options)
     rows, head = model.labelled_rows(data, **options)
     scores = model.score_rows(rows, head)
     table = [{"on": "all rows", **scores}]
     if unseen := table[0].pop("unseen", None):
         table.append({"on": "rows it has not seen", **unseen})
-    errors = error_sections(rows.source.title, model.answers(rows, head))
-    return [Section("Scores", table=pd.DataFrame(table)), *errors]
+    answers = model.answers(rows, head)
+    sections = [Section("Scores", table=pd.DataFrame(table))]
+    if model.reads_targets and model.bundle.model.memories:
+        sections.append(_attention(model.bundle, answers[:_MOST_EXPLAINED]))
+    return [*sections, *error_sections(rows.source.title, answers)]
+
+
+def _attention(bundle: Any, answers: pd.DataFrame) -> Section:
+    tokens, _, words = align(bundle.tokenizer, answers.text, answers.target, bundle.max_length)
+    drawn = [
+        charts.sentence(
+            f"{row.target[:60]}: predicted {shown(row.prediction)}, labelled {shown(row.label)}",
+            words[place],
+            bundle.model.explain(tokens.take(np.array([place]))),
+        )
+        for place, row in enumerate(answers.itertuples())
+    ]
+    text = (
+        f"The first {len(answers)} rows. Shading is the semantic memory's attention, a frame marks "
+        "the target, and grey words are masked as other targets. Arcs are dependencies, with the "
+        "mean of the weights that their two words give each other."
+    )
+    return Section("Attention and dependencies", text, drawn)

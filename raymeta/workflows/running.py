@@ -6,10 +6,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
 from raymeta.files import remove, staged
 from raymeta.meta.plan import Plan
+from raymeta.models.fingerprint import fingerprint
 from raymeta.models.saving import MANIFEST
 from raymeta.protocol import Model
 from raymeta.runs.folder import Run, claimed
@@ -57,10 +56,3 @@ def claimed_run(
 ) -> AbstractContextManager[Folder]:
     inputs = {"steps": plan.schedule.steps, "starting_weights": fingerprint(model), **records}
     return claimed(address, "run", settings.resolved(), inputs, resume)
-
-
-def fingerprint(model: Model) -> str:
-    digest = xxhash.xxh3_64()
-    for parameter in model.parameters():
-        digest.update(parameter.detach().cpu().contiguous().numpy().data)
-    return digest.hexdigest()

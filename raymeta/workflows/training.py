@@ -1,13 +1,12 @@
-"""`raymeta train`: meta-train the text model from a recipe."""
+"""`raymeta train`: meta-train a model from a recipe."""
 
 import os
 from collections.abc import Sequence
-from functools import partial
 
 from raymeta.data.corpora import DataDir
-from raymeta.data.selection import select
 from raymeta.runs.folder import Run, checked_output
 from raymeta.settings.recipe import RecipeLike, load_recipe
+from raymeta.workflows.jobs import prepare_job, read_tasks
 
 
 def train(
@@ -21,14 +20,8 @@ def train(
     """`recipe` is a YAML file, a bundled name or a mapping. Overrides are `key=value`."""
     settings = load_recipe(recipe, overrides)
     address = checked_output(output, "run", resume)
-    selection = select(settings, data_dir)
+    job = prepare_job(settings, read_tasks(settings, data_dir))
 
-    # torch takes seconds to import, so mistakes in the recipe and the data come first.
-    from raymeta.models.saving import save_bundle
-    from raymeta.workflows.planning import prepare_text_job
     from raymeta.workflows.running import carry_out
 
-    job = prepare_text_job(settings, selection)
-    del selection  # the texts are not needed while training
-    save = partial(save_bundle, job.bundle)
-    return carry_out(address, settings, job.bundle.model, job.plan, job.records, save, resume)
+    return carry_out(address, settings, job.model, job.plan, job.records, job.save, resume)

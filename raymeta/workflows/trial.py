@@ -8,11 +8,10 @@ import torch
 
 from raymeta.cluster.driver import Driver
 from raymeta.cluster.sweep import TrialContext
-from raymeta.data.selection import select
 from raymeta.errors import DivergedError, RaymetaError
 from raymeta.runs.folder import Run
 from raymeta.settings.sweep import Sweep
-from raymeta.workflows.planning import prepare_text_job
+from raymeta.workflows.jobs import prepare_job, read_tasks
 from raymeta.workflows.running import claimed_run
 
 
@@ -33,8 +32,8 @@ def run_trial(sweep: Sweep, trials: Path, data_dir: Path | None, context: TrialC
 
 def _train(sweep: Sweep, address: str, data_dir: Path | None, context: TrialContext) -> None:
     recipe = sweep.recipe(context.values)
-    job = prepare_text_job(recipe, select(recipe, data_dir))
-    model, plan = job.bundle.model, job.plan
+    job = prepare_job(recipe, read_tasks(recipe, data_dir))
+    model, plan = job.model, job.plan
 
     def on_score(step: int, score: float | None) -> None:
         if score is None:

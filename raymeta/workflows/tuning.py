@@ -10,7 +10,6 @@ from pathlib import Path
 import pandas as pd
 
 from raymeta.data.corpora import DataDir, data_folder
-from raymeta.data.selection import select
 from raymeta.errors import RaymetaError
 from raymeta.files import remove, staged
 from raymeta.runs.folder import checked_output, claimed
@@ -20,6 +19,7 @@ from raymeta.settings.sweep import Sweep, load_sweep
 from raymeta.settings.yaml_files import write_yaml
 from raymeta.storage.addresses import Address, absolute, vanishes_with_job
 from raymeta.storage.places import Folder
+from raymeta.workflows.jobs import prepare_job, read_tasks
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def tune(
     """`sweep` is a YAML file or a mapping. Overrides are `key=value`, for it or its recipe."""
     loaded = load_sweep(sweep, overrides)
     address = checked_output(output, "sweep", resume)
-    selection = select(loaded.base, data_dir)
+    selection = read_tasks(loaded.base, data_dir)
     if not any(part.held_out for part in selection.parts):
         raise RaymetaError(
             "A sweep scores its trials on held-out tasks, and this recipe has none. Add "
@@ -49,15 +49,14 @@ def tune(
         )
 
     from raymeta.cluster.sweep import nodes_for, run_trials
-    from raymeta.workflows.planning import prepare_text_job
-    from raymeta.workflows.running import fingerprint
+    from raymeta.models.fingerprint import fingerprint
     from raymeta.workflows.trial import run_trial
 
-    job = prepare_text_job(loaded.base, selection)
+    job = prepare_job(loaded.base, selection)
     inputs = {
         "search": loaded.settings.model_dump(mode="json", exclude_none=True)["search"],
         "reduction_factor": loaded.settings.reduction_factor,
-        "starting_weights": fingerprint(job.bundle.model),
+        "starting_weights": fingerprint(job.model),
         **job.records,
     }
     del job, selection

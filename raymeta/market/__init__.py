@@ -1,0 +1,1 @@
+"""Posts and prices to days, samples and tasks; and how their predictions are judged."""
