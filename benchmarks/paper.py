@@ -57,7 +57,7 @@ SMALL = [
     "outer.lr=2e-4",
     "outer.steps=80",
 ]
-SMALL_ROWS, SMALL_TEST_ROWS = 96, 500
+SMALL_ROWS, SMALL_TEST_ROWS = 48, 400
 
 
 def main() -> None:

@@ -214,13 +214,13 @@ def _figure(value: float | None) -> str:
 @app.command()
 @reads_data
 def check(
-    target: Annotated[str, typer.Argument(metavar="RECIPE|DATA")],
+    subject: Annotated[str, typer.Argument(metavar="RECIPE|DATA")],
     overrides: Overrides = None,
     data_dir: DataDir = None,
     **reading: Any,
 ) -> None:
     """Describe data or a recipe's tasks, with the memory and time to expect. Starts no Ray."""
-    print(raymeta.check(target, overrides or (), data_dir=data_dir, **reading))
+    print(raymeta.check(subject, overrides or (), data_dir=data_dir, **reading))
 
 
 @app.command()

@@ -11,6 +11,9 @@ import torch
 import transformers
 from hypothesis import settings
 
+from raymeta.meta.algorithms import maml
+from raymeta.meta.inner import InnerLoop, leaves
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -105,6 +108,20 @@ def data_dir():
     if not os.environ.get("RAYMETA_DATA"):
         pytest.skip("RAYMETA_DATA is not set")
     return Path(os.environ["RAYMETA_DATA"])
+
+
+def assert_gradient_matches_finite_differences(model, support, query):
+    """MAML's, along one random direction. The model is in float64."""
+
+    def run(weights):
+        return maml(InnerLoop(model, 0.5), leaves(weights), support, query)
+
+    start = dict(model.named_parameters())
+    torch.manual_seed(0)
+    way = {name: torch.randn_like(own) for name, own in start.items()}
+    ahead, behind = (run({n: start[n] + step * way[n] for n in start})[0] for step in (1e-8, -1e-8))
+    slope = sum((own * way[name]).sum() for name, own in run(start)[1].items())
+    assert float(slope) == pytest.approx(float(ahead - behind) / 2e-8, rel=1e-4)
 
 
 def command(*arguments):

@@ -1,11 +1,10 @@
 import json
 
-import higher
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import run_cli
+from conftest import assert_gradient_matches_finite_differences, run_cli
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markets import made_up_market, made_up_stock
@@ -14,7 +13,7 @@ import raymeta
 from raymeta import RaymetaError
 from raymeta.meta.algorithms import ALGORITHMS
 from raymeta.meta.blocks import blocks_for
-from raymeta.meta.inner import InnerLoop, SeededBatch, leaves
+from raymeta.meta.inner import SeededBatch
 from raymeta.meta.learner import Learner
 from raymeta.settings.recipe import load_recipe
 from raymeta.workflows.jobs import prepare_job, read_tasks
@@ -161,20 +160,12 @@ def test_every_algorithm_gives_a_gradient(market_recipe, algorithm, frozen):
     assert 0 <= learner.validate(plan.tasks[-1], plan.validation_episodes[0]).score <= 1
 
 
-def test_the_second_order_gradient_is_highers(market_recipe):
-    job = job_of(market_recipe)
-    model = job.model.eval()
-    *support, query = job.plan.tasks[0].sample(np.random.default_rng(0), [6, 6, 6])
-    seeded = [SeededBatch(batch, 0) for batch in (*support, query)]
-    start = leaves(dict(model.named_parameters()))
-    _, grads = ALGORITHMS["maml"](InnerLoop(model, 0.3), start, seeded[:-1], seeded[-1])
-    optimiser = torch.optim.SGD(model.parameters(), lr=0.3)
-    with higher.innerloop_ctx(model, optimiser, copy_initial_weights=False) as (fast, steps):
-        for batch in support:
-            steps.step(model.loss(fast(batch), batch))
-        model.loss(fast(query), query).backward()
-    for name, parameter in model.named_parameters():
-        torch.testing.assert_close(grads[name], parameter.grad, rtol=1e-4, atol=1e-6)
+@pytest.mark.parametrize("frozen", ["true", "false"])
+def test_the_second_order_gradient_matches_finite_differences(market_recipe, frozen):
+    job = job_of(market_recipe, f"stock.frozen={frozen}")
+    batches = job.plan.tasks[0].sample(np.random.default_rng(0), [4, 4, 4])
+    *support, query = (SeededBatch(batch, seed) for seed, batch in enumerate(batches))
+    assert_gradient_matches_finite_differences(job.model.double().train(), support, query)
 
 
 def test_a_trainable_encoder_copes_with_days_without_posts(encoder, stock):

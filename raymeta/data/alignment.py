@@ -74,7 +74,7 @@ def _fitted(
             text, spans = f"{names[row]} {text}", [(0, len(names[row]))]
         skipped = max(0, spans[0][0] - reach)
         sentences.append(text[skipped : spans[0][1] + reach])
-        mentions.append(sum(spans[0]) // 2 - skipped)
+        mentions.append((spans[0][0] - skipped, spans[0][1] - skipped))
     cut = []
     for row, spans in enumerate(pieces(sentences)):
         room = max_length - tokenizer.num_special_tokens_to_add(pair=True)
@@ -82,10 +82,23 @@ def _fitted(
         cut.append(len(spans) > room)
         if cut[-1]:  # keep the pieces around the first mention
             room = max(1, room - _SLACK)
-            middle = int(np.searchsorted([end for _, end in spans], mentions[row], "right"))
+            middle = int(
+                np.searchsorted([end for _, end in spans], sum(mentions[row]) // 2, "right")
+            )
             start = min(max(0, middle - room // 2), len(spans) - room)
-            sentences[row] = sentences[row][spans[start][0] : spans[start + room - 1][1]].strip()
+            window = (spans[start][0], spans[start + room - 1][1])
+            sentences[row] = _whole_words(sentences[row], window, mentions[row])
     return sentences, names, cut
+
+
+def _whole_words(text: str, window: Span, mention: Span) -> str:
+    """A part of a word might pass for the target."""
+    start, end = window
+    if start and (space := text.find(" ", start - 1, mention[0])) >= 0:
+        start = space
+    if end < len(text) and (space := text.rfind(" ", mention[1], end + 1)) >= 0:
+        end = space
+    return text[start:end].strip()
 
 
 def _marks(

@@ -119,7 +119,7 @@ def closing_times(dates: np.ndarray, reading: Reading) -> np.ndarray:
     days, zone = pd.DatetimeIndex(dates), reading.exchange_zone or NEW_YORK
     closes = days + pd.Timedelta(f"{reading.close_time or '16:00'}:00")
     if zone == NEW_YORK:  # half days: before Independence Day and Christmas, after Thanksgiving
-        friday = (days.month == 11) & (days.dayofweek == 4) & (days.day >= 23) & (days.day <= 29)
+        friday = (days.month == 11) & (days.day_of_week == 4) & (days.day >= 23) & (days.day <= 29)
         early = friday | np.isin(100 * days.month + days.day, [703, 1224])
         closes = closes.where(~early, np.minimum(closes, days + pd.Timedelta(hours=13)))
     return _in_utc(closes, zone)

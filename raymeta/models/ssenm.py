@@ -14,6 +14,7 @@ from raymeta.models.kernels import use_fast_kernels
 from raymeta.models.memories import SemanticMemory, SyntacticMemory, TargetMemory, Words
 from raymeta.models.text import TextModel
 
+ADAPT_MIXUP_ALPHA = 0.2
 _RIDGE_RANGE = 0.9  # a score at the very end of the scale would need an infinite output
 
 
@@ -39,6 +40,7 @@ class Explanation:
 
 class Ssenm(TextModel):
     kind = "ssenm"
+    top_factor = 10.0
 
     def __init__(
         self,

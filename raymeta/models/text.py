@@ -24,6 +24,7 @@ class TextOutputs(NamedTuple):
 
 class TextModel(Model):
     kind = "text"
+    top_factor = 1.0  # in fine-tuning, multiplies the rate of the layers above the encoder
 
     def __init__(
         self,

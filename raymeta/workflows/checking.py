@@ -24,22 +24,22 @@ _MOST_TASKS_SHOWN = 40
 
 
 def check(
-    target: Any, overrides: Sequence[str] = (), *, data_dir: DataDir = None, **reading: Any
+    subject: Any, overrides: Sequence[str] = (), *, data_dir: DataDir = None, **reading: Any
 ) -> str:
     """A report on a recipe, or on anything that `adapt` takes as data."""
-    if _is_recipe(target):
+    if _is_recipe(subject):
         if reading:
             raise RaymetaError(
                 f"--{next(iter(reading))} is for DATA. In a recipe, set it on a task."
             )
-        return _check_recipe(target, overrides, data_dir)
+        return _check_recipe(subject, overrides, data_dir)
     if overrides:
         raise RaymetaError(f"{overrides[0]!r}: only a recipe takes key=value settings.")
     checked = Reading.checked(reading, "Options")
-    checked.require_for("stock" if is_market(target, reading) else "text")
-    if is_market(target, reading):
-        return open_market(target, checked, data_dir, "train").summary
-    source = open_input(target, checked, data_dir)
+    checked.require_for("stock" if is_market(subject, reading) else "text")
+    if is_market(subject, reading):
+        return open_market(subject, checked, data_dir, "train").summary
+    source = open_input(subject, checked, data_dir)
     rows = read_rows(source)
     lines = _describe(source.title, rows)
     if source.corpus:
@@ -50,16 +50,16 @@ def check(
     return "\n".join(lines)
 
 
-def _is_recipe(target: Any) -> bool:
-    if isinstance(target, Mapping):
-        return "tasks" in target
-    return isinstance(target, str | Path) and (
-        (find_recipe(target) or Path(target)).suffix.lower() in (".yaml", ".yml")
+def _is_recipe(subject: Any) -> bool:
+    if isinstance(subject, Mapping):
+        return "tasks" in subject
+    return isinstance(subject, str | Path) and (
+        (find_recipe(subject) or Path(subject)).suffix.lower() in (".yaml", ".yml")
     )
 
 
-def _check_recipe(target: Any, overrides: Sequence[str], data_dir: DataDir) -> str:
-    recipe = load_recipe(target, overrides)
+def _check_recipe(subject: Any, overrides: Sequence[str], data_dir: DataDir) -> str:
+    recipe = load_recipe(subject, overrides)
     selection = read_tasks(recipe, data_dir)
 
     from raymeta.workflows.forecast import forecast

@@ -27,7 +27,7 @@ from raymeta.meta.devices import Precision, default_device
 from raymeta.meta.finetune import Finetuning, finetune
 from raymeta.metrics import decode, measure
 from raymeta.models.saving import TextBundle, save_bundle
-from raymeta.models.ssenm import Ssenm
+from raymeta.models.ssenm import ADAPT_MIXUP_ALPHA, Ssenm
 from raymeta.models.text import TextModel
 from raymeta.progress import progress
 from raymeta.settings.recipe import StockShape, Training
@@ -37,7 +37,6 @@ from raymeta.workflows.locating import open_any_bundle
 from raymeta.workflows.stock_predictor import StockPredictor
 
 log = logging.getLogger(__name__)
-_TARGET_MIXUP_ALPHA = 0.2
 _METHODS = {"head": "a closed-form head", "steps": "the learned steps", "finetune": "fine-tuning"}
 
 
@@ -97,7 +96,7 @@ class Predictor:
         batch = labelled_batch(bundle.tokenizer, self.tokens(rows, quiet, True), rows, head)
 
         def tune(model: TextModel, own: TextBatch, settings: Finetuning, last: bool) -> None:
-            settings = replace(settings, precision=self.precision)
+            settings = replace(settings, precision=self.precision, top_factor=model.top_factor)
             if quiet:
                 return finetune(model, own, settings, seed)
             with progress("Finishing" if last else "Fine-tuning", settings.schedule.steps) as step:
@@ -127,7 +126,7 @@ class Predictor:
         start = self.bundle.model
         if rows.entities is None or self.reads_targets:
             return self.bundle
-        model = Ssenm(start.encoder, [], start.pooling, _TARGET_MIXUP_ALPHA, seed)
+        model = Ssenm(start.encoder, [], start.pooling, ADAPT_MIXUP_ALPHA, seed)
         return replace(self.bundle, model=model, inner_steps=None)
 
     @property
