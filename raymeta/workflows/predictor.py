@@ -76,7 +76,7 @@ class Predictor:
         data-parallel on Ray.
         """
         if is_market(data, reading):
-            options = dict(reading, seed=seed, workers=workers, data_dir=data_dir)
+            options: dict[str, Any] = dict(reading, seed=seed, workers=workers, data_dir=data_dir)
             return StockPredictor.untrained(self.bundle, options).adapt(data, **options)
         rows = read_rows(self.open(data, reading, data_dir), seed=seed)
         rows.report(rows.source.title)
