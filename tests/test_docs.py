@@ -15,7 +15,10 @@ ROOT = Path(__file__).parent.parent
 
 def test_every_setting_has_its_flag_and_its_line_in_the_docs():
     assert list(_READING_FLAGS) == list(Reading.model_fields)
-    text = "".join((ROOT / "docs" / page).read_text() for page in ("training.md", "tables.md"))
+    text = "".join(
+        (ROOT / "docs" / page).read_text()
+        for page in ("training.md", "tables.md", "ssenm.md", "stocks.md")
+    )
     names = list(Source.model_fields)
     for name, field in Recipe.model_fields.items():
         section = isinstance(field.default, BaseModel)

@@ -1,11 +1,13 @@
-"""Faster CPU kernels for an encoder's linear and dropout layers, differentiable to any order."""
+"""Faster CPU kernels for an encoder's linear, GELU and dropout layers, differentiable twice."""
 
+import math
 import os
 import platform
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.activations import GELUActivation
 
 # oneDNN compiles about 1 MB of code for each new shape, and by default keeps 1,024 of them.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "192")
@@ -14,6 +16,7 @@ os.environ.setdefault("LRU_CACHE_CAPACITY", "192")
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 _SMALLEST_ONEDNN_WEIGHT = 128 * 128
 _DRAWS = 2**16
+_GELU_CURVATURE = 2 / math.e / math.sqrt(2 * math.pi)
 
 
 class _Product(torch.autograd.Function):
@@ -71,11 +74,48 @@ class FastDropout(nn.Dropout):
         return dropout(input, self.p) if self.training else input
 
 
+class _Gelu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        ctx.save_for_backward(values)
+        return nn.functional.gelu(values)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return _GeluGradient.apply(grad, *ctx.saved_tensors)
+
+
+class _GeluGradient(torch.autograd.Function):
+    """torch's own second derivative takes a dozen passes and as many new tensors."""
+
+    @staticmethod
+    def forward(ctx: Any, grad: Tensor, values: Tensor) -> Tensor:
+        ctx.save_for_backward(grad, values)
+        return torch.ops.aten.gelu_backward(grad, values)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, Tensor]:
+        grad, values = ctx.saved_tensors
+        # With u = 1 - x^2 / 2, the second derivative is a constant times u e^u.
+        u = torch.addcmul(values.new_ones(()), values, values, value=-0.5)
+        bend = u.exp().mul_(u).mul_(outer)
+        torch.addcmul(values.new_zeros(()), bend, grad, value=_GELU_CURVATURE, out=bend)
+        return torch.ops.aten.gelu_backward(outer, values), bend
+
+
+def _gelu(values: Tensor) -> Tensor:
+    exact = values.dtype in (torch.float32, torch.float64)
+    return _Gelu.apply(values) if exact else nn.functional.gelu(values)
+
+
 def use_fast_kernels(model: nn.Module) -> None:
     """Switch kernels in place. Parameters, their names and their ties stay as they are."""
     for module in model.modules():
         if type(module) is nn.Dropout:
             module.__class__ = FastDropout
+        elif type(module) is GELUActivation:
+            module.act = _gelu  # type: ignore[assignment]
         elif (
             type(module) is nn.Linear
             and _HAS_ONEDNN
