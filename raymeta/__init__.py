@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from raymeta.errors import RaymetaError
+    from raymeta.predicting.predictor import Predictor, load
+    from raymeta.predicting.stock_predictor import StockPredictor
     from raymeta.protocol import Model, Task
     from raymeta.runs.folder import Run
     from raymeta.workflows.checking import check
     from raymeta.workflows.comparison import compare
     from raymeta.workflows.modules import adapt_module, load_module, train_module
-    from raymeta.workflows.predictor import Predictor, load
     from raymeta.workflows.reporting import report
-    from raymeta.workflows.stock_predictor import StockPredictor
     from raymeta.workflows.training import train
     from raymeta.workflows.tuning import tune
 
@@ -43,8 +43,8 @@ _HOMES = {
     "workflows.comparison": ["compare"],
     "workflows.reporting": ["report"],
     "workflows.modules": ["adapt_module", "load_module", "train_module"],
-    "workflows.predictor": ["Predictor", "load"],
-    "workflows.stock_predictor": ["StockPredictor"],
+    "predicting.predictor": ["Predictor", "load"],
+    "predicting.stock_predictor": ["StockPredictor"],
     "workflows.training": ["train"],
     "workflows.tuning": ["tune"],
 }

@@ -18,7 +18,7 @@ from raymeta.metrics import calibration_error
 from raymeta.models.rates import InnerSteps
 from raymeta.models.ridge import fit_ridge
 from raymeta.models.text import TextModel
-from raymeta.workflows import predictor
+from raymeta.predicting import predictor
 
 
 @pytest.fixture(scope="module")

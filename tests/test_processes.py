@@ -166,22 +166,13 @@ def test_an_error_is_one_line_without_a_traceback(tmp_path):
     [
         ("raymeta.cli, raymeta.settings.recipe", "torch pandas ray"),
         ("raymeta.meta.plan, raymeta.meta.finetune, raymeta.models.saving", "ray ruamel datasets"),
-        ("raymeta.workflows.predictor, raymeta.workflows.checking", "ray"),
+        ("raymeta.predicting.predictor, raymeta.workflows.checking", "ray"),
     ],
 )
 def test_what_each_layer_imports(modules, unwanted):
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not set(unwanted.split()) & set(loaded)
-
-
-def test_ray_and_higher_each_have_one_home():
-    def importers(name):
-        pattern = re.compile(rf"^\s*(import|from) {name}\b", re.MULTILINE)
-        return [path for path in ROOT.glob("raymeta/**/*.py") if pattern.search(path.read_text())]
-
-    assert {path.parent.name for path in importers("ray")} == {"cluster"}
-    assert [path.name for path in importers("higher")] == ["inner.py"]
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from raymeta.comparing.methods import BASELINES, adapted
 from raymeta.data.rows import Rows, answer_table, head_for, stratified
 from raymeta.meta.devices import default_device
 from raymeta.metrics import calibration_error, decode, measure
-from raymeta.workflows.predictor import Predictor
+from raymeta.predicting.predictor import Predictor
 
 
 @dataclass(frozen=True)

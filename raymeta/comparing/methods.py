@@ -12,7 +12,7 @@ from raymeta.batches import Head, TextBatch
 from raymeta.data.rows import Rows
 from raymeta.meta.finetune import Finetuning, finetune
 from raymeta.models.text import TextModel
-from raymeta.workflows.predictor import Predictor
+from raymeta.predicting.predictor import Predictor
 
 _FEWEST_PLAIN_STEPS = 60  # a random head needs more than a few rows' epochs give
 

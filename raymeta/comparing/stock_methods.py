@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from raymeta.market.stocks import Stock
-from raymeta.workflows.stock_predictor import StockPredictor, new_stock_bundle
+from raymeta.predicting.stock_predictor import StockPredictor, new_stock_bundle
 
 # From a model, the days to fit, the days to predict and a seed, to class indices.
 Method = Callable[[StockPredictor, Stock, Stock, int], np.ndarray]

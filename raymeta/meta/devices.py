@@ -19,7 +19,8 @@ def autocast(device: torch.device, precision: Precision) -> AbstractContextManag
     """bf16 products where wanted. Weights stay float32: bf16 would round a small step away."""
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     enabled = native if precision == "auto" else precision == "bf16"
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
+    kind = "cuda" if device.type == "cuda" else "cpu"
+    return torch.autocast(kind, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from raymeta.batches import Tokens
 from raymeta.errors import RaymetaError, first_line
+from raymeta.models.arrays import on_device
 from raymeta.models.kernels import use_fast_kernels
 from raymeta.models.packing import PACKED_ATTENTION, packed_length, plan_buckets
 from raymeta.models.segments import segment_mean
@@ -37,8 +38,8 @@ class Encoded:
     def pooled(self, pooling: Pooling) -> Tensor:
         device, lengths = self.states.device, np.diff(self.offsets)
         if pooling == "cls":
-            return self.states.index_select(0, torch.as_tensor(self.offsets[:-1], device=device))
-        owners = torch.as_tensor(np.repeat(np.arange(len(lengths)), lengths), device=device)
+            return self.states.index_select(0, on_device(self.offsets[:-1], device))
+        owners = on_device(np.repeat(np.arange(len(lengths)), lengths), device)
         return segment_mean(self.states, owners, len(lengths))
 
 
@@ -141,7 +142,7 @@ class Encoder(nn.Module):
         return states.index_select(0, self._tensor(slots)).to(self.transformer.dtype)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.as_tensor(values, dtype=torch.int64, device=self.device)
+        return on_device(values.astype(np.int64, copy=False), self.device)
 
     @torch.no_grad()
     def _fastest_right_layout(self) -> Layout:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from raymeta.batches import PARENT, ROLE, WORD, Role, Tokens
+from raymeta.models.arrays import on_device
 from raymeta.models.segments import segment_mean, segment_softmax, segment_sum
 
 _ATTENTION_WIDTH = 100
@@ -33,7 +34,7 @@ class Words:
         first, owners = np.unique((starts + marks[:, WORD])[pieces], return_inverse=True)
         parents = np.searchsorted(first, (starts + marks[:, PARENT])[first])
         pieces_at, owners_at, first_at = (
-            torch.as_tensor(own, device=states.device) for own in (pieces, owners, first)
+            on_device(own, states.device) for own in (pieces, owners, first)
         )
         return cls(
             segment_mean(states.index_select(0, pieces_at), owners_at, len(first)),
@@ -45,7 +46,7 @@ class Words:
         )
 
     def index(self, values: np.ndarray) -> Tensor:
-        return torch.as_tensor(values, device=self.means.device)
+        return on_device(values, self.means.device)
 
     def where(self, chosen: np.ndarray) -> tuple[Tensor, Tensor]:
         """The chosen words' vectors and rows."""

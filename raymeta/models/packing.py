@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from raymeta.models import kernels
+from raymeta.models.arrays import on_device
 
 PACKED_ATTENTION = "raymeta_packed"
 # One more bucket costs about as much as this many attention scores. A GPU pays for each launch.
-_BUCKET_COST = {"cpu": 1_500, "cuda": 200_000}
+_CPU_BUCKET_COST, _GPU_BUCKET_COST = 1_500, 200_000
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ def plan_buckets(offsets: np.ndarray, row_length: int, device: torch.device) -> 
     sources, masks = [], []
     slots = np.zeros(row_length, dtype=np.int64)  # filler tokens read slot 0; nothing reads them
     filled = 0
-    for rows in np.split(order, _cuts(lengths[order], _BUCKET_COST[device.type])):
+    cost = _CPU_BUCKET_COST if device.type == "cpu" else _GPU_BUCKET_COST
+    for rows in np.split(order, _cuts(lengths[order], cost)):
         positions = np.arange(lengths[rows].max())
         real = positions < lengths[rows, None]
         source = offsets[rows, None] + positions * real
@@ -44,10 +46,10 @@ def plan_buckets(offsets: np.ndarray, row_length: int, device: torch.device) -> 
         filled += real.size
         sources.append(source.ravel())
         mask = np.where(real, np.float32(0), np.float32(-np.inf))
-        masks.append(torch.as_tensor(mask[:, None, None, :], device=device))
+        masks.append(on_device(mask[:, None, None, :], device))
     return Buckets(
-        torch.as_tensor(np.concatenate(sources), device=device),
-        torch.as_tensor(slots, device=device),
+        on_device(np.concatenate(sources), device),
+        on_device(slots, device),
         masks,
     )
 

@@ -19,5 +19,5 @@ def segment_softmax(scores: Tensor, owners: Tensor, count: int) -> Tensor:
     peaks = scores.new_zeros(count).scatter_reduce(
         0, owners, scores.detach(), "amax", include_self=False
     )
-    weights = (scores - peaks[owners]).exp()
+    weights = (scores - peaks.index_select(0, owners)).exp()
     return weights / segment_sum(weights, owners, count).index_select(0, owners)

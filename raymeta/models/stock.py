@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from raymeta.batches import DayBatch, Head, Tokens, pick
+from raymeta.models.arrays import on_device
 from raymeta.models.encoder import Encoder, Pooling
 from raymeta.models.ridge import calibrating_factor, fit_ridge
 from raymeta.models.segments import segment_softmax, segment_sum
@@ -87,7 +88,7 @@ class StockModel(Model):
         if not len(posts):
             return self.post_mean.new_zeros(0, len(self.post_mean))
         if isinstance(posts, np.ndarray):
-            return torch.tensor(posts).to(self.post_mean)
+            return on_device(posts, self.post_mean.device).to(self.post_mean)
         assert self.encoder is not None
         if torch.is_grad_enabled():
             return self.encoder(posts).pooled(self.shape.pooling)
@@ -96,13 +97,13 @@ class StockModel(Model):
     def represent(self, batch: DayBatch) -> Tensor:
         device, count = self.post_mean.device, len(batch.prices)
         posts = (self._vectors(batch.posts) - self.post_mean) / self.post_scale
-        owners = torch.as_tensor(np.repeat(np.arange(count), np.diff(batch.offsets)), device=device)
+        owners = on_device(np.repeat(np.arange(count), np.diff(batch.offsets)), device)
         weights = segment_softmax(self.attention(posts)[:, 0], owners, count)
         pooled = segment_sum(weights[:, None] * self.post(posts), owners, count)
-        prices = (torch.tensor(batch.prices).to(pooled) - self.price_mean) / self.price_scale
+        prices = (on_device(batch.prices, device).to(pooled) - self.price_mean) / self.price_scale
         days = torch.cat([pooled, prices.clamp(-_CLIP, _CLIP)], 1)
         state = days.new_zeros(len(batch), self.shape.hidden)
-        for day in torch.as_tensor(batch.windows.T.copy(), device=device):
+        for day in on_device(batch.windows.T.copy(), device):
             inputs = days.index_select(0, day.clamp(min=0))
             state = torch.where(day[:, None] < 0, state, self.cell(inputs, state))
         return torch.cat([state, inputs], 1)
@@ -165,7 +166,7 @@ class StockModel(Model):
         return model
 
     def _one_hot(self, days: DayBatch) -> Tensor:
-        classes = torch.tensor(days.targets, device=self.post_mean.device)
+        classes = on_device(days.targets, self.post_mean.device)
         return nn.functional.one_hot(classes, self.spec.width)
 
     @torch.no_grad()

@@ -76,7 +76,7 @@ class TextModel(Model):
 
     def forward(self, batch: TextBatch) -> TextOutputs:
         pooled = self.represent(batch.tokens)
-        targets = target_matrix(batch).to(pooled)
+        targets = target_matrix(batch).to(pooled, non_blocking=True)
         if self.training and self.mixup_alpha:
             pooled, targets = mixup(pooled, targets, self.mixup_alpha)
         pooled, head = self.refine(pooled), batch.head
@@ -168,7 +168,7 @@ def target_matrix(batch: TextBatch) -> Tensor:
 def mixup(vectors: Tensor, targets: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
     """Manifold mixup (Verma et al. 2019)."""
     share = float(torch.distributions.Beta(alpha, alpha).sample())
-    partners = torch.randperm(len(vectors)).to(vectors.device)
+    partners = torch.randperm(len(vectors)).to(vectors.device, non_blocking=True)
     return (
         share * vectors + (1 - share) * vectors[partners],
         share * targets + (1 - share) * targets[partners],

@@ -30,11 +30,11 @@ from raymeta.meta.devices import Precision
 from raymeta.models.fingerprint import fingerprint
 from raymeta.models.text import TextModel
 from raymeta.pages.charts import learning_curve
+from raymeta.predicting.predictor import Predictor, load
+from raymeta.predicting.stock_predictor import StockPredictor
 from raymeta.runs.folder import checked_output, claimed
 from raymeta.storage.addresses import Address
-from raymeta.workflows.predictor import Predictor, load
 from raymeta.workflows.stock_comparison import StockComparison, compare_stocks
-from raymeta.workflows.stock_predictor import StockPredictor
 
 log = logging.getLogger(__name__)
 _TEST_SHARE, _FEWEST_TEST_ROWS = 0.3, 5

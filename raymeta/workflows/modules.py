@@ -13,10 +13,10 @@ from raymeta.errors import RaymetaError, first_line
 from raymeta.meta.inner import InnerLoop
 from raymeta.models.rates import RATES, LearnedRates
 from raymeta.models.saving import FORMAT_VERSION, MANIFEST
+from raymeta.predicting.locating import model_folder
 from raymeta.protocol import Batch, Model, Task
 from raymeta.runs.folder import Run, checked_output
 from raymeta.settings.recipe import Training
-from raymeta.workflows.locating import model_folder
 from raymeta.workflows.planning import make_plan
 from raymeta.workflows.running import carry_out
 

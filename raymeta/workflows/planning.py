@@ -19,9 +19,9 @@ from raymeta.models.rates import LearnedRates
 from raymeta.models.saving import TextBundle, save_bundle
 from raymeta.models.ssenm import Parts, Ssenm
 from raymeta.models.text import TextModel
+from raymeta.predicting.locating import open_bundle
 from raymeta.protocol import Model, Task
 from raymeta.settings.recipe import Recipe, Training
-from raymeta.workflows.locating import open_bundle
 
 _PAPER_EPOCHS = 5
 

@@ -90,7 +90,7 @@ def _curves(run: Run) -> list[Section]:
 
 
 def _tasks(path: Path, data_dir: DataDir) -> list[Section]:
-    from raymeta.workflows.predictor import load
+    from raymeta.predicting.predictor import load
 
     title = "Before and after adapting"
     try:
@@ -192,8 +192,8 @@ def _model(path: Path) -> list[Section]:
 
 
 def _answers(path: Path, data: Any, cost_bps: float, **options: Any) -> list[Section]:
-    from raymeta.workflows.predictor import load
-    from raymeta.workflows.stock_predictor import StockPredictor
+    from raymeta.predicting.predictor import load
+    from raymeta.predicting.stock_predictor import StockPredictor
     from raymeta.workflows.stock_reporting import backtest_sections
 
     model = load(path)

@@ -23,8 +23,8 @@ from raymeta.market.stocks import Stock
 from raymeta.meta.stock_adapting import stepped
 from raymeta.models.fingerprint import fingerprint
 from raymeta.models.rates import InnerSteps
+from raymeta.predicting.stock_predictor import FEWEST_DAYS, StockPredictor
 from raymeta.runs.folder import claimed
-from raymeta.workflows.stock_predictor import FEWEST_DAYS, StockPredictor
 
 log = logging.getLogger(__name__)
 _TEST_SHARE = 0.3

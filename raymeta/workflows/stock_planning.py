@@ -9,10 +9,10 @@ from raymeta.market.tasks import StockTask, fingerprint
 from raymeta.models.rates import LearnedRates
 from raymeta.models.stock import Shape
 from raymeta.models.stock_saving import save_stock_bundle
+from raymeta.predicting.locating import open_any_bundle
+from raymeta.predicting.stock_predictor import StockPredictor, new_stock_bundle
 from raymeta.settings.recipe import Recipe
-from raymeta.workflows.locating import open_any_bundle
 from raymeta.workflows.planning import Job, make_plan
-from raymeta.workflows.stock_predictor import StockPredictor, new_stock_bundle
 
 
 def prepare_stock_job(recipe: Recipe, selection: StockSelection) -> Job:

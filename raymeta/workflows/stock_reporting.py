@@ -12,7 +12,7 @@ from raymeta.market.scoring import judge, verdict
 from raymeta.market.stocks import Stock
 from raymeta.pages import charts
 from raymeta.pages.sections import Section, error_sections
-from raymeta.workflows.stock_predictor import FEWEST_DAYS, StockPredictor
+from raymeta.predicting.stock_predictor import FEWEST_DAYS, StockPredictor
 
 log = logging.getLogger(__name__)
 _DAYS_BETWEEN_FITS, _MOST_FITS = 21, 24

@@ -29,12 +29,12 @@ from raymeta.metrics import decode, measure
 from raymeta.models.saving import TextBundle, save_bundle
 from raymeta.models.ssenm import ADAPT_MIXUP_ALPHA, Ssenm
 from raymeta.models.text import TextModel
+from raymeta.predicting.locating import open_any_bundle
+from raymeta.predicting.stock_predictor import StockPredictor
 from raymeta.progress import progress
 from raymeta.settings.recipe import StockShape, Training
 from raymeta.settings.source import Reading
 from raymeta.storage.places import require_vacant, written
-from raymeta.workflows.locating import open_any_bundle
-from raymeta.workflows.stock_predictor import StockPredictor
 
 log = logging.getLogger(__name__)
 _METHODS = {"head": "a closed-form head", "steps": "the learned steps", "finetune": "fine-tuning"}
@@ -241,7 +241,7 @@ class Predictor:
 
     def export(self, folder: str | os.PathLike[str], *, head: str | None = None) -> None:
         """Write it for plain transformers and for ONNX, with a model card."""
-        from raymeta.workflows.exporting import export
+        from raymeta.predicting.exporting import export
 
         require_vacant(folder)
         if self.reads_targets:

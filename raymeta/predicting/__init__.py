@@ -1,0 +1,1 @@
+"""Saved models and encoders, ready to adapt, predict, evaluate and export."""
