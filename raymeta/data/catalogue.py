@@ -26,6 +26,7 @@ class Corpus:
     aliases: Mapping[str, str] = field(default_factory=dict)  # other spellings of labels
     head_dropout: float = 0.1
     head: str | None = None  # corpora that name the same head share it
+    scored_test: bool = True
 
 
 _NLI = ("entailment", "neutral", "contradiction")
@@ -85,9 +86,8 @@ def _fiqa(kind: str) -> Corpus:
         split: [File(f"fiqa2018/task1_{kind}_ABSA_{split}.json", layouts.fiqa)]
         for split in ("train", "test")
     }
-    return Corpus(
-        splits, None, ("r2", "mse"), _NON_COMMERCIAL, "https://sites.google.com/view/fiqa"
-    )
+    home = "https://sites.google.com/view/fiqa"
+    return Corpus(splits, None, ("r2", "mse"), _NON_COMMERCIAL, home, scored_test=False)
 
 
 def _semeval(kind: str) -> Corpus:

@@ -126,7 +126,8 @@ def _split(
     pool, reading = read_rows(source), source.reading
     pool.report(pool.source.title)
     head_for("adapted", [pool])
-    if test is None and not test_split and not (pool.source.corpus and reading.split != "all"):
+    own_test = source.corpus and source.corpus.scored_test and reading.split != "all"
+    if test is None and not test_split and not own_test:
         distinct = pool.take(np.unique(pool.hashes, return_index=True)[1])
         count = int(_TEST_SHARE * len(distinct))
         held = distinct.take(
