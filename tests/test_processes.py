@@ -164,7 +164,7 @@ def test_an_error_is_one_line_without_a_traceback(tmp_path):
 @pytest.mark.parametrize(
     ("modules", "unwanted"),
     [
-        ("raymeta.cli, raymeta.settings.recipe", "torch pandas ray"),
+        ("raymeta.cli, raymeta.workflows.training", "torch pandas ray"),
         ("raymeta.meta.plan, raymeta.meta.finetune, raymeta.models.saving", "ray ruamel datasets"),
         ("raymeta.predicting.predictor, raymeta.workflows.checking", "ray"),
     ],

@@ -12,9 +12,9 @@ from raymeta.data import hub
 from raymeta.data.catalogue import CORPORA, Corpus, File
 from raymeta.data.cells import cell_text
 from raymeta.errors import RaymetaError, first_line, listing, suggestion
+from raymeta.storage.addresses import DataDir
 
 log = logging.getLogger(__name__)
-DataDir = str | os.PathLike[str] | None
 _NO_LABEL = ("", "-", "-1")
 
 

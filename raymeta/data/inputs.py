@@ -11,11 +11,11 @@ import pandas as pd
 
 from raymeta.data import cells, hub
 from raymeta.data.catalogue import CORPORA, Corpus
-from raymeta.data.corpora import DataDir, find_corpus, read_corpus, scoring_split
+from raymeta.data.corpora import find_corpus, read_corpus, scoring_split
 from raymeta.data.tables import READERS, read_table
 from raymeta.errors import RaymetaError, suggestion
 from raymeta.settings.source import Reading, Source
-from raymeta.storage.addresses import remote
+from raymeta.storage.addresses import DataDir, remote
 from raymeta.storage.places import local_copy
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?")

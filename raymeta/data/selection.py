@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from raymeta.batches import Head
-from raymeta.data.corpora import DataDir, available_splits
+from raymeta.data.corpora import available_splits
 from raymeta.data.inputs import Input, open_source
 from raymeta.data.labels import label_key
 from raymeta.data.leaks import row_hashes, with_excerpts
@@ -16,6 +16,7 @@ from raymeta.data.rows import Rows, head_for, read_rows
 from raymeta.errors import RaymetaError, listing, suggestion
 from raymeta.settings.recipe import Recipe
 from raymeta.settings.source import Source
+from raymeta.storage.addresses import DataDir
 
 log = logging.getLogger(__name__)
 _FEWEST_VALIDATION_ROWS = 4

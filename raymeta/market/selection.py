@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from raymeta.data.corpora import DataDir
 from raymeta.errors import RaymetaError, listing
 from raymeta.market.stocks import Stock, open_market
 from raymeta.settings.recipe import Recipe
 from raymeta.settings.source import Source
+from raymeta.storage.addresses import DataDir
 
 log = logging.getLogger(__name__)
 _FEWEST_VALIDATION_DAYS = 4

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from raymeta.data.corpora import DataDir, data_folder
+from raymeta.data.corpora import data_folder
 from raymeta.errors import RaymetaError, first_line
 from raymeta.market.dates import read_times
 from raymeta.market.reading import PRICE_COLUMNS, ticker_key
 from raymeta.settings.source import Reading
+from raymeta.storage.addresses import DataDir
 
 NAME = "stocknet"
 LICENCE = "MIT; posts from Twitter, prices from Yahoo Finance"

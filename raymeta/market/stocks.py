@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from raymeta.data.cells import fold
-from raymeta.data.corpora import DataDir
 from raymeta.errors import RaymetaError, listing, suggestion
 from raymeta.market import stocknet
 from raymeta.market.reading import read_posts, read_prices, ticker_key
 from raymeta.market.timeline import Timeline, build_timeline
 from raymeta.settings.source import Reading
+from raymeta.storage.addresses import DataDir
 
 log = logging.getLogger(__name__)
 

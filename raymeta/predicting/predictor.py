@@ -13,7 +13,6 @@ import torch
 from raymeta.batches import Head, Label, TextBatch, Tokens
 from raymeta.data.alignment import align
 from raymeta.data.cells import distinct_names, find_column
-from raymeta.data.corpora import DataDir
 from raymeta.data.inputs import Chunk, Input, open_input
 from raymeta.data.mentions import find_targets
 from raymeta.data.rows import Rows, answer_table, head_for, read_rows
@@ -34,6 +33,7 @@ from raymeta.predicting.stock_predictor import StockPredictor
 from raymeta.progress import progress
 from raymeta.settings.recipe import StockShape, Training
 from raymeta.settings.source import Reading
+from raymeta.storage.addresses import DataDir
 from raymeta.storage.places import require_vacant, written
 
 log = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ import pandas as pd
 from scipy.special import softmax
 
 from raymeta.batches import DayBatch, Head, Tokens
-from raymeta.data.corpora import DataDir
 from raymeta.data.tokens import tokenise, tokenizer_key
 from raymeta.errors import RaymetaError
+from raymeta.fingerprint import fingerprint
 from raymeta.market.scoring import judge, verdict
 from raymeta.market.stocks import Market, Stock, open_market
 from raymeta.market.tasks import day_batch
@@ -22,12 +22,12 @@ from raymeta.market.timeline import LABELS
 from raymeta.market.vectors import cached_vectors
 from raymeta.meta.stock_adapting import FEWEST_DAYS_TO_CHOOSE, fit_days, split_in_time
 from raymeta.metrics import measure
-from raymeta.models.fingerprint import fingerprint
 from raymeta.models.saving import TextBundle
 from raymeta.models.stock import Shape, StockModel
 from raymeta.models.stock_saving import StockBundle, save_stock_bundle
 from raymeta.settings.recipe import StockShape
 from raymeta.settings.source import Reading
+from raymeta.storage.addresses import DataDir
 from raymeta.storage.places import require_vacant, written
 
 log = logging.getLogger(__name__)

@@ -22,7 +22,7 @@ Kind = Literal["run", "sweep", "comparison"]
 # compared by their content instead.
 _FREE_ON_RESUME = re.compile(
     r"workers|gpus_per_worker|transport|deadline_seconds|checkpoints\..*|inner\.recompute"
-    r"|encoder|\w+\.\d+\.(path|dataset)"
+    r"|encoder|\w+\.\d+\.(path|dataset|prices)"
 )
 
 

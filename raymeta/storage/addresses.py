@@ -7,6 +7,7 @@ from pathlib import Path
 from raymeta.errors import RaymetaError
 
 Address = str | os.PathLike[str]
+DataDir = Address | None
 
 
 def remote(address: Address) -> str | None:

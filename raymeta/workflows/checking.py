@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from raymeta.data.corpora import DataDir, available_splits
+from raymeta.data.corpora import available_splits
 from raymeta.data.inputs import open_input
 from raymeta.data.rows import Rows, read_rows
 from raymeta.data.selection import split_hashes
@@ -18,6 +18,7 @@ from raymeta.market.selection import StockSelection
 from raymeta.market.stocks import is_market, open_market
 from raymeta.settings.recipe import find_recipe, load_recipe
 from raymeta.settings.source import Reading
+from raymeta.storage.addresses import DataDir
 from raymeta.workflows.jobs import prepare_job, read_tasks
 
 _MOST_TASKS_SHOWN = 40

@@ -18,22 +18,21 @@ import xxhash
 from raymeta.comparing.cells import Bench, Cell, run_cell
 from raymeta.comparing.methods import BASELINES
 from raymeta.comparing.summary import read_results, readable, summarise, with_seeds, write_results
-from raymeta.data.corpora import DataDir
 from raymeta.data.inputs import Input, open_input
 from raymeta.data.leaks import with_excerpts
 from raymeta.data.rows import Rows, head_for, read_rows, stratified
 from raymeta.data.writing import writer_for
 from raymeta.errors import RaymetaError, suggestion
 from raymeta.files import staged
+from raymeta.fingerprint import fingerprint
 from raymeta.market.stocks import is_market
 from raymeta.meta.devices import Precision
-from raymeta.models.fingerprint import fingerprint
 from raymeta.models.text import TextModel
 from raymeta.pages.charts import learning_curve
 from raymeta.predicting.predictor import Predictor, load
 from raymeta.predicting.stock_predictor import StockPredictor
 from raymeta.runs.folder import checked_output, claimed
-from raymeta.storage.addresses import Address
+from raymeta.storage.addresses import Address, DataDir
 from raymeta.workflows.stock_comparison import StockComparison, compare_stocks
 
 log = logging.getLogger(__name__)

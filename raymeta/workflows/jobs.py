@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from raymeta.data.corpora import DataDir
 from raymeta.data.selection import Selection, select
 from raymeta.market.selection import StockSelection, select_stocks
 from raymeta.settings.recipe import Recipe
+from raymeta.storage.addresses import DataDir
 
 if TYPE_CHECKING:
     from raymeta.workflows.planning import Job

@@ -12,7 +12,6 @@ import pandas as pd
 from raymeta.comparing.stock_summary import readable_stocks, steps_chart, summarise_stocks
 from raymeta.comparing.summary import readable, summarise
 from raymeta.data.alignment import align
-from raymeta.data.corpora import DataDir
 from raymeta.data.rows import Rows
 from raymeta.data.selection import select
 from raymeta.errors import RaymetaError
@@ -24,7 +23,7 @@ from raymeta.pages.templates import render
 from raymeta.runs.folder import Run
 from raymeta.runs.trials import Ledger
 from raymeta.settings.recipe import load_recipe
-from raymeta.storage.addresses import Address, absolute
+from raymeta.storage.addresses import Address, DataDir, absolute
 from raymeta.storage.places import local_copy, require_writable, written
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from raymeta.files import remove, staged
+from raymeta.fingerprint import fingerprint
 from raymeta.meta.plan import Plan
-from raymeta.models.fingerprint import fingerprint
 from raymeta.models.saving import MANIFEST
 from raymeta.protocol import Model
 from raymeta.runs.folder import Run, claimed

@@ -18,10 +18,10 @@ from raymeta.comparing.summary import read_results, with_seeds, write_results
 from raymeta.data.writing import writer_for
 from raymeta.errors import RaymetaError, suggestion
 from raymeta.files import staged
+from raymeta.fingerprint import fingerprint
 from raymeta.market import stocknet, tasks
 from raymeta.market.stocks import Stock
 from raymeta.meta.stock_adapting import stepped
-from raymeta.models.fingerprint import fingerprint
 from raymeta.models.rates import InnerSteps
 from raymeta.predicting.stock_predictor import FEWEST_DAYS, StockPredictor
 from raymeta.runs.folder import claimed

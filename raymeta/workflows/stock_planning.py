@@ -46,5 +46,5 @@ def prepare_stock_job(recipe: Recipe, selection: StockSelection) -> Job:
         history=[*bundle.history, entry | {"clock": clock}],
         inner_steps=plan.learner.steps_to_adapt,
     ).having_learned(max(task.days.ends.max() for task in trained))
-    records["encoder"] = reader.encoder_key
+    records["encoder_weights"] = reader.encoder_key
     return Job(model, plan, records, partial(save_stock_bundle, bundle))

@@ -3,10 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from raymeta.data.corpora import DataDir
 from raymeta.runs.folder import Run, checked_output
 from raymeta.settings.recipe import RecipeLike, load_recipe
-from raymeta.workflows.jobs import prepare_job, read_tasks
+from raymeta.storage.addresses import DataDir
 
 
 def train(
@@ -20,6 +19,10 @@ def train(
     """`recipe` is a YAML file, a bundled name or a mapping. Overrides are `key=value`."""
     settings = load_recipe(recipe, overrides)
     address = checked_output(output, "run", resume)
+
+    # Each import takes its time, so mistakes in the recipe, and then in the data, come before it.
+    from raymeta.workflows.jobs import prepare_job, read_tasks
+
     job = prepare_job(settings, read_tasks(settings, data_dir))
 
     from raymeta.workflows.running import carry_out

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from raymeta.data.corpora import DataDir, data_folder
+from raymeta.data.corpora import data_folder
 from raymeta.errors import RaymetaError
 from raymeta.files import remove, staged
 from raymeta.runs.folder import checked_output, claimed
@@ -17,7 +17,7 @@ from raymeta.runs.trials import Ledger, Trial
 from raymeta.settings.recipe import RecipeLike, file_entries
 from raymeta.settings.sweep import Sweep, load_sweep
 from raymeta.settings.yaml_files import write_yaml
-from raymeta.storage.addresses import Address, absolute, vanishes_with_job
+from raymeta.storage.addresses import Address, DataDir, absolute, vanishes_with_job
 from raymeta.storage.places import Folder
 from raymeta.workflows.jobs import prepare_job, read_tasks
 
@@ -49,7 +49,7 @@ def tune(
         )
 
     from raymeta.cluster.sweep import nodes_for, run_trials
-    from raymeta.models.fingerprint import fingerprint
+    from raymeta.fingerprint import fingerprint
     from raymeta.workflows.trial import run_trial
 
     job = prepare_job(loaded.base, selection)
