@@ -71,6 +71,7 @@ def scores(rows: pd.DataFrame) -> dict:
 
 def show(title: str, runs: list[pd.DataFrame]) -> None:
     figures = pd.DataFrame(map(scores, runs))
+    title = f"{title}, {figures.pop('rows').mean():.0f} rows"
     shown = (f"{name} {own.mean():.3f} ± {own.std():.3f}" for name, own in figures.items())
     print(f"{title}, {len(runs)} run(s): {', '.join(shown)}", flush=True)
 
@@ -130,16 +131,15 @@ def step(arguments) -> None:
         jobs = {name: prepare_job(own, read_tasks(own, None)) for name, own in recipes.items()}
         learners = {k: Learner(job.model, job.plan.learner, 2**40) for k, job in jobs.items()}
         seconds = {name: [] for name in jobs}
-        for slot in range(4):
+        for step in range(1, 8):
             for name, job in jobs.items():
                 task, learner = job.plan.tasks[0], learners[name]
                 sums, started = learner.layout.zeros(blocks_for([task.head])), time.process_time()
-                learner.add_gradient(task, job.plan.sampler.episodes(1)[slot], sums)
+                learner.add_gradient(task, job.plan.sampler.episodes(step)[0], sums)
                 seconds[name].append(time.process_time() - started)
-        for name, own in seconds.items():  # the first grows the heap
-            print(
-                f"{corpus}: SSENM costs {sum(seconds['ssenm'][1:]) / sum(own[1:]):.2f} times {name}"
-            )
+        ours = sum(seconds.pop("ssenm")[2:])  # the first ones grow the heap
+        for name, own in seconds.items():
+            print(f"{corpus}: SSENM costs {ours / sum(own[2:]):.2f} times {name}")
 
     model, tokens = jobs["ssenm"].model.eval(), task.rows.tokens.take(np.arange(100))
     with torch.no_grad():

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from markets import made_up_stock
+from sklearn.metrics import f1_score
 
 import raymeta
 from raymeta import RaymetaError
@@ -210,6 +211,7 @@ def test_intervals_count_days_not_stocks():
     together = judge(*(np.tile(own, 50) for own in (gold, guess, np.arange(40))), 2)
     assert alone == pytest.approx(together) and alone["accuracy"] == 0.6
     assert alone["mcc"] == pytest.approx(np.corrcoef(gold, guess)[0, 1])
+    assert alone["macro_f1"] == pytest.approx(f1_score(gold, guess, average="macro"))
     assert "no edge was found" in verdict(together)
     assert judge(gold, gold, np.arange(40), 2)["edge"]
     rising = (np.arange(400) % 4 > 0).astype(int)

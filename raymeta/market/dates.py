@@ -14,7 +14,7 @@ _DAY_AND_MONTH = r"^(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d{2})(?!\d)"
 _CLOCK = r"\d:\d\d|T\d{4}"
 _ZONED = r"(?i)\d(?:\s?[ap]m)?\s?(?:Z|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?|UTC|GMT)(?: \d{4})?$"
 _UNIX_TIME = r"\d{9,10}(?:\.\d+)?|\d{12,13}"
-_TWITTER = "%a %b %d %H:%M:%S %z %Y"
+TWITTER_TIME = "%a %b %d %H:%M:%S %z %Y"
 _NO_VALUE = ["", "null", "nan", "nat", "na", "n/a", "none", "-"]
 # Abbreviations that markets agree on. "ET" needs daylight saving, so it takes --time-zone.
 _NEW_YORK_OFFSETS = {r"\bEST\b": "-0500", r"\bEDT\b": "-0400"}
@@ -95,7 +95,7 @@ def _parsed(texts: pd.Series, origin: str) -> pd.Series:
     whole = texts.str.contains(r"\d{4}|\d-[A-Za-z]{3}-\d\d") & ~texts.str.contains(
         r"\d(?:\s?[AaPp][Mm])?\s(?!UTC|GMT|[AP]M)[A-Z]{2,5}$"
     )
-    for form in ("ISO8601", _TWITTER, "mixed"):
+    for form in ("ISO8601", TWITTER_TIME, "mixed"):
         left = texts[parsed.isna() & whole]
         found = pd.to_datetime(left, format=form, utc=True, errors="coerce")
         parsed[left.index] = found.dt.floor("us").dt.as_unit("us")

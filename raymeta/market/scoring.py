@@ -28,6 +28,8 @@ def judge(
     mcc = (right * total - (true * said).sum(1)) / np.sqrt(np.maximum(spread, 1))
 
     scores: dict[str, Any] = {"days": len(distinct), "majority": float(true[0].max() / total[0])}
+    sizes = true[0] + said[0]
+    scores["macro_f1"] = float(np.mean(2 * counts[0].diagonal()[sizes > 0] / sizes[sizes > 0]))
     for name, values in (("accuracy", right / total), ("mcc", mcc)):
         low, high = np.quantile(values[1:], [0.025, 0.975]).tolist()
         scores |= {name: float(values[0]), f"{name}_low": low, f"{name}_high": high}

@@ -13,9 +13,8 @@ import pandas as pd
 
 from raymeta.data.corpora import data_folder
 from raymeta.errors import RaymetaError, first_line
-from raymeta.market.dates import read_times
+from raymeta.market.dates import TWITTER_TIME
 from raymeta.market.reading import PRICE_COLUMNS, ticker_key
-from raymeta.settings.source import Reading
 from raymeta.storage.addresses import DataDir
 
 NAME = "stocknet"
@@ -76,7 +75,7 @@ def _read(path: Path, changed: float) -> StockNet:
             for post in map(json.loads, content.splitlines()):
                 posts.append((post["created_at"], parts[-2], " ".join(post["text"])))
     frame = pd.DataFrame(posts, columns=["time", "ticker", "text"], dtype=object)
-    times = read_times(frame["time"], Reading(), NAME)
+    times = pd.to_datetime(frame["time"], format=TWITTER_TIME, utc=True)
     return StockNet(frame.assign(time=times), pd.concat(prices, ignore_index=True), sectors)
 
 

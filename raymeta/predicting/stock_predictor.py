@@ -21,7 +21,6 @@ from raymeta.market.tasks import day_batch
 from raymeta.market.timeline import LABELS
 from raymeta.market.vectors import cached_vectors
 from raymeta.meta.stock_adapting import FEWEST_DAYS_TO_CHOOSE, fit_days, split_in_time
-from raymeta.metrics import measure
 from raymeta.models.saving import TextBundle
 from raymeta.models.stock import Shape, StockModel
 from raymeta.models.stock_saving import StockBundle, save_stock_bundle
@@ -157,8 +156,7 @@ class StockPredictor:
 
     def scores(self, days: DayBatch) -> dict[str, Any]:
         predicted = self.bundle.model.logits(days).argmax(1)
-        judged = judge(days.targets, predicted, days.ends, days.head.width)
-        return {"rows": len(days)} | measure(days.targets, predicted, days.head) | judged
+        return {"rows": len(days)} | judge(days.targets, predicted, days.ends, days.head.width)
 
     def seen(self, ends: np.ndarray) -> np.ndarray:
         until = self.bundle.trained_until
