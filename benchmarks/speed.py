@@ -10,6 +10,7 @@ is. Run it in a network namespace if that is unwanted.
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -71,9 +72,13 @@ def cases(folder: Path) -> dict[str, dict]:
     }
 
 
+def wanted(named: dict) -> dict:
+    return {name: own for name, own in named.items() if re.search(arguments.only, name)}
+
+
 def episodes(folder: Path) -> None:
     """Seconds an outer step, after the first, in which every contender warms up."""
-    for place, (name, values) in enumerate(cases(folder).items()):
+    for place, (name, values) in enumerate(wanted(cases(folder)).items()):
         write_yaml(values, folder / "recipe.yaml")
         whole = timed(*RAYMETA, "train", folder / "recipe.yaml", "--output", folder / str(place))
         steps = [record["seconds"] for record in Run(folder / str(place)).metrics]
@@ -93,13 +98,14 @@ def memory(folder: Path) -> None:
         values = recipe(encoder, [{"corpus": "phrasebank"}], 32, 1)
         return load_recipe(values, ["outer.tasks_per_step=1", *overrides])
 
-    peaks = {
+    every = {
         "MiniLM, higher": (peer_steps, "higher", one(MINI)),
         "MiniLM": (learner_memory, one(MINI, "inner.recompute=false")),
         "MiniLM, recomputed": (learner_memory, one(MINI, "inner.recompute=true")),
         "BERT-Base, recomputed": (learner_memory, one(BASE, "inner.recompute=true")),
         "the same, 5 steps": (learner_memory, one(BASE, "inner.recompute=true", "inner.steps=5")),
     }
+    peaks = wanted(every)
     show([{"episode": name, "GB": in_new_process(*own)[1] / 1e9} for name, own in peaks.items()])
     resident = in_new_process(learner_memory, one(TINY, "outer.steps=200", "inner.batch_size=8"))[0]
     show([{"after episode": count, "MB": resident[count - 1] / 1e6} for count in (50, 100, 200)])
@@ -190,8 +196,10 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--only", default="", help="a pattern for the cases of episodes and memory")
+    arguments = parser.parse_args()
     os.chdir(ROOT)
     with tempfile.TemporaryDirectory() as scratch:
-        for part in [parts[name] for name in parser.parse_args().parts or parts]:
+        for part in [parts[name] for name in arguments.parts or parts]:
             print(f"{part.__name__}: {part.__doc__ or ''}")
             part(Path(scratch))
