@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import ray.cloudpickle
 import sine
 import torch
 
@@ -53,6 +54,7 @@ def test_a_checkpoint_gives_the_same_predictions(folder, tmp_path):
 def test_a_run_resumes_to_the_same_model(folder, tmp_path):
     shutil.copytree(folder / "module", tmp_path / "module", ignore=shutil.ignore_patterns("model"))
     settings = {"outer": {"steps": 2, "lr": 1e-2}, "workers": 1}
+    ray.cloudpickle.register_pickle_by_value(sine)  # the actors cannot import it
     torch.manual_seed(0)
     output = tmp_path / "module"
     raymeta.train_module(sine.Curve(), [sine.Waves()], settings, output=output, resume=True)

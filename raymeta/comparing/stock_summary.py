@@ -1,5 +1,6 @@
 """A comparison of stock models as means over seeds, with intervals from resampling days."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ def summarise_stocks(folder: Path) -> pd.DataFrame:
     results = pd.DataFrame(read_results(folder))
     if results.empty:
         raise RaymetaError(f"The comparison in {folder} has no result yet.")
-    days = pd.read_json(folder / "test.json", convert_dates=False)
+    days = pd.DataFrame(json.loads((folder / "test.json").read_text()))
     gold, ends, table = days["label"].to_numpy(), days["end"].to_numpy(), []
     for (size, _, method), own in results.groupby(["size", "order", "method"]):
         predicted = np.array([list(map(int, digits)) for digits in own["predicted"]])
