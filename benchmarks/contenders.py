@@ -58,7 +58,7 @@ def learner_memory(recipe: Recipe) -> tuple[list[int], int]:
     sums, resident = learner.layout.zeros(learner.weights), []
     for step in range(1, plan.schedule.steps + 1):
         for episode in plan.sampler.episodes(step):
-            learner.add_gradient(plan.tasks[episode.task], episode, sums)
+            learner.add_gradients([(plan.tasks[episode.task], episode)], sums)
             resident.append(psutil.Process().memory_info().rss)
     return resident, peak_bytes()
 

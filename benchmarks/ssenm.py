@@ -135,7 +135,7 @@ def step(arguments) -> None:
             for name, job in jobs.items():
                 task, learner = job.plan.tasks[0], learners[name]
                 sums, started = learner.layout.zeros(blocks_for([task.head])), time.process_time()
-                learner.add_gradient(task, job.plan.sampler.episodes(step)[0], sums)
+                learner.add_gradients([(task, job.plan.sampler.episodes(step)[0])], sums)
                 seconds[name].append(time.process_time() - started)
         ours = sum(seconds.pop("ssenm")[2:])  # the first ones grow the heap
         for name, own in seconds.items():

@@ -70,6 +70,16 @@ class Tokens:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
+    @property
+    def owners(self) -> np.ndarray:
+        """Each token's row."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Each token's place in its row."""
+        return np.arange(len(self.ids)) - self.offsets[self.owners]
+
     def take(self, rows: np.ndarray) -> "Tokens":
         source, offsets = gather(self.offsets, rows)
         marks = None if self.marks is None else self.marks[source]

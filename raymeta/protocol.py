@@ -58,6 +58,14 @@ class Model(nn.Module, ABC):
         """
         return batches, {}
 
+    def fixed(self, batches: Sequence[Batch]) -> Sequence[Batch] | None:
+        """The batches as tensors of a few recurring shapes, so that a GPU can replay the episode.
+
+        Anything else in them must be hashable. `forward` and `loss` must then neither read a value
+        back from the device nor copy one to it.
+        """
+        return None
+
     def for_new_task(self, support: Batch) -> "Model":
         """The model to adapt to a held-out task. This one must stay unchanged."""
         return self

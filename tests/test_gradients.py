@@ -6,6 +6,7 @@ import pytest
 import torch
 from conftest import VOCABULARY, small_transformer
 from torch import nn
+from transformers.activations import GELUActivation
 
 from raymeta.batches import Head, TextBatch, Tokens
 from raymeta.errors import RaymetaError
@@ -45,7 +46,7 @@ def episode_gradient(model, algorithm="maml", lr=LR, memory_bytes=2**40, **setti
     settings = {"precision": "float32"} | settings
     learner = Learner(model, LearnerSettings(algorithm, lr, 3, **settings), memory_bytes)
     sums = learner.layout.zeros(learner.weights, learner.inner.device)
-    loss = learner.add_gradient(RandomText(), EPISODE, sums)
+    (loss,) = learner.add_gradients([(RandomText(), EPISODE)], sums)
     return loss, {name: grad.cpu() for name, grad in learner.layout.views(sums).items()}
 
 
@@ -272,3 +273,19 @@ def test_fast_dropout_drops_at_its_rate_and_keeps_the_mean(rate):
     dropped = kernels.dropout(torch.ones(1001, 333), rate)
     assert (dropped == 0).float().mean().item() == pytest.approx(rate, abs=0.003)
     assert dropped.mean().item() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("make", [lambda: nn.LayerNorm(5), GELUActivation])
+def test_fast_kernels_have_the_right_second_derivative(make):
+    torch.manual_seed(0)
+    layer = make().double()
+    kernels.use_fast_kernels(layer)
+    names = [name for name, _ in layer.named_parameters()]
+    inputs = [
+        torch.randn(shape).double().requires_grad_() for shape in [(2, 3, 5), *[5] * len(names)]
+    ]
+
+    def run(values, *weights):
+        return torch.func.functional_call(layer, dict(zip(names, weights, strict=True)), values)
+
+    assert torch.autograd.gradcheck(run, inputs) and torch.autograd.gradgradcheck(run, inputs)

@@ -24,7 +24,7 @@ def test_no_tensor_outlives_its_episode():
     learner = Learner(model, LearnerSettings("maml", 0.01, 2, recompute=True), 0)
     sums, counts = learner.layout.zeros(learner.weights), []
     for number in range(200):
-        learner.add_gradient(RandomText(), Episode(0, (2, 2, 2), (number,), 1), sums)
+        learner.add_gradients([(RandomText(), Episode(0, (2, 2, 2), (number,), 1))], sums)
         if number in (10, 199):
             counts.append(live_tensors())
     assert counts[1] <= counts[0]

@@ -208,7 +208,7 @@ def test_every_algorithm_and_switch_trains_and_saves(target_recipe, setting, tmp
     job = prepare_job(recipe, select(recipe, None))
     learner, plan = Learner(job.model, job.plan.learner, 10**9), job.plan
     sums = learner.layout.zeros(blocks_for(["score"]))
-    assert learner.add_gradient(plan.tasks[0], plan.sampler.episodes(1)[0], sums) > 0
+    assert learner.add_gradients([(plan.tasks[0], plan.sampler.episodes(1)[0])], sums)[0] > 0
     assert all(own.any() for name, own in learner.layout.views(sums).items() if "memories" in name)
     assert np.isfinite(learner.validate(plan.tasks[1], plan.validation_episodes[0]).score)
     job.save(tmp_path)

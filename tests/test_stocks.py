@@ -151,7 +151,7 @@ def test_every_algorithm_gives_a_gradient(market_recipe, algorithm, frozen):
     job = job_of(market_recipe, f"algorithm={algorithm}", f"stock.frozen={frozen}", "mixup_alpha=1")
     learner, plan = Learner(job.model, job.plan.learner, 10**9), job.plan
     episode, sums = plan.sampler.episodes(1)[0], learner.layout.zeros(blocks_for(["move"]))
-    assert learner.add_gradient(plan.tasks[episode.task], episode, sums) > 0
+    assert learner.add_gradients([(plan.tasks[episode.task], episode)], sums)[0] > 0
     grads = learner.layout.views(sums)
     assert grads["cell.weight_hh"].any() and grads["attention.0.weight"].any()
     assert any(name.startswith("encoder.") and own.any() for name, own in grads.items()) == (

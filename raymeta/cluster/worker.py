@@ -59,10 +59,7 @@ class Worker:
         learner = self.learner
         sums = learner.layout.zeros(blocks_for(task.head for task in tasks), learner.inner.device)
         started = time.perf_counter()
-        losses = [
-            learner.add_gradient(task, episode, sums)
-            for task, episode in zip(tasks, episodes, strict=True)
-        ]
+        losses = learner.add_gradients(list(zip(tasks, episodes, strict=True)), sums)
         heads = [task.head for task, loss in zip(tasks, losses, strict=True) if loss is not None]
         finite = {block: sums[block] for block in blocks_for(heads)}
         return Losses(losses, time.perf_counter() - started), finite

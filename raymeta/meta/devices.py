@@ -9,6 +9,7 @@ from typing import Literal
 import torch
 
 Precision = Literal["auto", "float32", "bf16"]
+Seed = int | torch.Generator  # a CUDA graph takes a generator, and seeds it before each replay
 
 
 def default_device() -> torch.device:
@@ -24,8 +25,17 @@ def autocast(device: torch.device, precision: Precision) -> AbstractContextManag
 
 
 @contextmanager
-def seeded(device: torch.device, seed: int) -> Iterator[None]:
+def seeded(device: torch.device, seed: Seed) -> Iterator[None]:
     """Draw from `seed`, then put the caller's random state back."""
+    if isinstance(seed, torch.Generator):
+        default = torch.cuda.default_generators[device.index]
+        callers = default.graphsafe_get_state()
+        default.graphsafe_set_state(seed)
+        try:
+            yield
+        finally:
+            default.graphsafe_set_state(callers)
+        return
     on_gpu = device.type == "cuda"
     with torch.random.fork_rng(devices=[device] if on_gpu else []):
         torch.default_generator.manual_seed(seed)

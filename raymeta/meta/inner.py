@@ -9,7 +9,7 @@ import higher
 import torch
 from torch import Tensor
 
-from raymeta.meta.devices import Precision, autocast, seeded
+from raymeta.meta.devices import Precision, Seed, autocast, seeded
 from raymeta.models.rates import RATES, head_parameters
 from raymeta.protocol import Batch, Model
 
@@ -21,7 +21,7 @@ class SeededBatch:
     """A batch with the seed of its dropout and mixup, so that a step can be replayed."""
 
     batch: Batch
-    seed: int
+    seed: Seed
     step: int = 0  # its place in the episode, which picks the learned rates
 
 

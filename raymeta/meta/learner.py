@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -13,13 +14,20 @@ from torch.utils._pytree import tree_map_only
 from raymeta.errors import RaymetaError
 from raymeta.meta.algorithms import ALGORITHMS, RECOMPUTED, Algorithm
 from raymeta.meta.blocks import BlockLayout, Blocks, blocks_for
-from raymeta.meta.devices import Precision, is_out_of_memory
+from raymeta.meta.devices import Precision, Seed, is_out_of_memory
 from raymeta.meta.episodes import Episode
 from raymeta.meta.inner import InnerLoop, SeededBatch, Weights, leaves
+from raymeta.meta.replaying import Lane, Outputs
+from raymeta.models.arrays import rounded_up
 from raymeta.models.rates import InnerSteps
 from raymeta.protocol import Batch, Model, Task
 
 MEMORY_REMEDY = "Lower inner.batch_size, max_length or workers, or set inner.recompute=true."
+_LANES = 4  # episodes that one GPU runs side by side, memory permitting
+_FEWEST_ROWS = 2048
+_LOSS = ".loss"  # no parameter has such a name
+
+Rows = Mapping[str, Tensor]  # for each narrowed table, the rows in use
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,23 @@ class Validation:
     loss: float
 
 
+class _Begun(NamedTuple):
+    blocks: Sequence[str]
+    rows: Rows
+    outputs: Outputs  # the loss and the gradients, which a GPU may still be computing
+
+
+def _narrowed(weights: Mapping[str, Tensor], rows: Rows) -> Weights:
+    used = {name: weights[name].index_select(0, index) for name, index in rows.items()}
+    return leaves({**weights, **used})
+
+
+def _padded(index: Tensor) -> Tensor:
+    """To a size that recurs, with copies of row 0 that nothing reads."""
+    size = max(_FEWEST_ROWS, rounded_up(len(index), 1))
+    return torch.nn.functional.pad(index, (0, size - len(index)))
+
+
 @contextmanager
 def _naming_lack_of_memory(task: Task) -> Iterator[None]:
     try:
@@ -61,42 +86,87 @@ class Learner:
         self.layout = BlockLayout(model)
         self.weights = self.layout.flatten(model)
         self.layout.attach(model, self.weights)
+        device = self.inner.device
+        self.lanes = [Lane(device) for _ in range(_LANES if device.type == "cuda" else 0)]
 
-    def add_gradient(self, task: Task, episode: Episode, sums: Blocks) -> float | None:
-        """Add an episode's gradient to `sums` and return its loss.
+    def add_gradients(
+        self, work: Sequence[tuple[Task, Episode]], sums: Blocks
+    ) -> list[float | None]:
+        """Add the episodes' gradients to `sums`, in order, and return their losses.
 
-        If either is not finite, nothing is added and the result is None.
+        Where either is not finite, nothing is added and the loss is None.
         """
-        with _naming_lack_of_memory(task):
-            return self._add_gradient(task, episode, sums)
+        self.model.train()
+        losses: list[float | None] = []
+        begun: list[_Begun] = []
+        for count, (task, episode) in enumerate(work, 1):
+            with _naming_lack_of_memory(task):
+                begun.append(self._begin(task, episode, len(begun)))
+            if len(begun) >= len(self.lanes) or count == len(work):
+                if self.inner.device.type == "cuda":
+                    torch.cuda.synchronize()
+                losses += [self._add(own, sums) for own in begun]
+                begun.clear()
+        return losses
 
     def validate(self, task: Task, episode: Episode) -> Validation:
         """Adapt to the support rows without dropout, then score the query rows."""
         with _naming_lack_of_memory(task):
             return self._validate(task, episode)
 
-    def _add_gradient(self, task: Task, episode: Episode, sums: Blocks) -> float | None:
-        self.model.train()
+    def _begin(self, task: Task, episode: Episode, lane: int) -> _Begun:
         rng = np.random.default_rng(episode.key)
         blocks = blocks_for([task.head])
-        start, batches, rows = self._narrowed(
-            self.model,
-            self.layout.views({block: self.weights[block] for block in blocks}),
-            task.sample(rng, episode.sizes),
-        )
-        seeded = [
-            SeededBatch(batch, int(rng.integers(2**63)), step) for step, batch in enumerate(batches)
-        ]
-        loss, grads = self._differentiate(start, seeded)
-        norm = torch.nn.utils.get_total_norm(grads.values())
-        if not torch.isfinite(loss + norm):
+        batches, rows = self.model.narrow(self._moved(task.sample(rng, episode.sizes)))
+        seeds = [int(rng.integers(2**63)) for _ in batches]
+        *hopeful, last = self._attempts(batches)
+        needed = sum(map(self.model.graph_bytes, batches))
+        del self.lanes[self.memory_bytes // max(1, needed) :]
+        if fixed := self.inner.device.type == "cuda" and self.model.fixed(batches):
+            batches, rows = fixed, {name: _padded(index) for name, index in rows.items()}
+
+        def attempt(algorithm: Algorithm) -> _Begun:
+            work, inputs = partial(self._differentiate, algorithm, blocks), (batches, rows)
+            # Recomputing draws twice from one seed, which a recording cannot.
+            if fixed and lane < len(self.lanes) and algorithm not in RECOMPUTED.values():
+                return _Begun(blocks, rows, self.lanes[lane].start(task.head, work, inputs, seeds))
+            return _Begun(blocks, rows, work(inputs, seeds))
+
+        for algorithm in [last] * bool(fixed and self.lanes and not hopeful) + hopeful:
+            try:
+                return attempt(algorithm)
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                self.lanes.clear()
+        return attempt(last)
+
+    def _differentiate(
+        self,
+        algorithm: Algorithm,
+        blocks: Sequence[str],
+        inputs: tuple[Sequence[Batch], Rows],
+        seeds: Sequence[Seed],
+    ) -> Outputs:
+        batches, rows = inputs
+        start = _narrowed(self._views(self.weights, blocks), rows)
+        *support, query = map(SeededBatch, batches, seeds, range(len(batches)))
+        loss, grads = algorithm(self.inner, start, support, query)
+        finite = torch.isfinite(loss + torch.nn.utils.get_total_norm(grads.values()))
+        return grads | {_LOSS: loss.where(finite, torch.nan)}
+
+    def _add(self, begun: _Begun, sums: Blocks) -> float | None:
+        blocks, rows, outputs = begun
+        if np.isnan(loss := float(outputs[_LOSS])):
             return None
-        for name, total in self.layout.views({block: sums[block] for block in blocks}).items():
-            if name in rows:
-                total.index_add_(0, rows[name], grads[name])
-            else:
-                total.add_(grads[name])
-        return float(loss)
+        totals = self._views(sums, blocks)
+        for name, index in rows.items():
+            totals.pop(name).index_add_(0, index, outputs[name])
+        torch._foreach_add_(list(totals.values()), [outputs[name] for name in totals])
+        return loss
+
+    def _views(self, flat: Blocks, blocks: Sequence[str]) -> Weights:
+        return self.layout.views({block: flat[block] for block in blocks})
 
     def _validate(self, task: Task, episode: Episode) -> Validation:
         support, query = self._moved(task.sample(np.random.default_rng(episode.key), episode.sizes))
@@ -104,9 +174,9 @@ class Learner:
         wanted = self.settings.steps_to_adapt
         inner = InnerLoop(model, wanted.lr, self.settings.precision, heads_only=wanted.heads_only)
         weights = {name: value for name, value in model.named_parameters() if value.requires_grad}
-        start, (support, query), _ = self._narrowed(model, weights, [support, query])
+        (support, query), rows = model.narrow([support, query])
         steps = [SeededBatch(support, 0, step) for step in range(wanted.count)]
-        adapted = inner.adapt(start, steps, keep_graph=False)
+        adapted = inner.adapt(_narrowed(weights, rows), steps, keep_graph=False)
         with torch.no_grad():
             outputs = inner.outputs(adapted, SeededBatch(query, 0))
             loss = float(model.loss(outputs, query))
@@ -123,25 +193,8 @@ class Learner:
             return sum(graphs)
         return (sum(graphs) if name in ("anil", "r2d2") else max(graphs)) // 2
 
-    def _narrowed(
-        self, model: Model, weights: Mapping[str, Tensor], batches: Sequence[Batch]
-    ) -> tuple[Weights, Sequence[Batch], Mapping[str, Tensor]]:
-        batches, rows = model.narrow(self._moved(batches))
-        used = {name: weights[name].index_select(0, index) for name, index in rows.items()}
-        return leaves({**weights, **used}), batches, rows
-
     def _moved(self, batches: Sequence[Batch]) -> list[Batch]:
         return tree_map_only(Tensor, lambda value: value.to(self.inner.device), list(batches))
-
-    def _differentiate(self, start: Weights, batches: list[SeededBatch]) -> tuple[Tensor, Weights]:
-        *hopeful, last = self._attempts([rows.batch for rows in batches])
-        for algorithm in hopeful:
-            try:
-                return algorithm(self.inner, start, batches[:-1], batches[-1])
-            except (MemoryError, RuntimeError) as error:
-                if not is_out_of_memory(error):
-                    raise
-        return last(self.inner, start, batches[:-1], batches[-1])
 
     def _attempts(self, batches: Sequence[Batch]) -> list[Algorithm]:
         """The algorithm, and what to try next should it run out of memory."""

@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from raymeta.batches import Tokens
 from raymeta.errors import RaymetaError, first_line
 from raymeta.models.arrays import on_device
+from raymeta.models.bins import Bins
 from raymeta.models.kernels import use_fast_kernels
-from raymeta.models.packing import PACKED_ATTENTION, packed_length, plan_buckets
+from raymeta.models.packing import PACKED_ATTENTION, Buckets, packed_length, plan_buckets
 from raymeta.models.segments import segment_mean
 
 log = logging.getLogger(__name__)
@@ -26,21 +27,6 @@ Pooling = Literal["mean", "cls"]
 # MPNet and DeBERTa accept a registered attention function and ignore it, so packing is opt-in.
 _PACKABLE = {"bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra"}
 _INFERENCE_TOKENS = {"cpu": 2048, "cuda": 32768}
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """The last layer's states, one for each token, with the rows end to end."""
-
-    states: Tensor
-    offsets: np.ndarray
-
-    def pooled(self, pooling: Pooling) -> Tensor:
-        device, lengths = self.states.device, np.diff(self.offsets)
-        if pooling == "cls":
-            return self.states.index_select(0, on_device(self.offsets[:-1], device))
-        owners = on_device(np.repeat(np.arange(len(lengths)), lengths), device)
-        return segment_mean(self.states, owners, len(lengths))
 
 
 class Encoder(nn.Module):
@@ -76,8 +62,20 @@ class Encoder(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def forward(self, tokens: Tokens) -> Encoded:
-        return Encoded(self._states(tokens, self.layout), tokens.offsets)
+    def forward(self, tokens: Tokens) -> Tensor:
+        """The last layer's states, one for each token, with the rows end to end."""
+        return self._states(tokens, self.layout)
+
+    def pooled(self, tokens: Tokens | Bins, pooling: Pooling) -> Tensor:
+        if isinstance(tokens, Bins):
+            ids, segments, positions, owners, firsts = tokens
+            states = self._packed_states(ids, segments, positions, tokens.mask())
+        else:
+            states = self(tokens)
+            owners, firsts = self._tensor(tokens.owners), self._tensor(tokens.offsets[:-1])
+        if pooling == "cls":
+            return states.index_select(0, firsts)
+        return segment_mean(states, owners.flatten(), len(firsts) + 1)[:-1]
 
     @torch.no_grad()
     def in_groups(self, tokens: Tokens, compute: Callable[[Tokens], Tensor]) -> Tensor:
@@ -90,7 +88,7 @@ class Encoder(nn.Module):
         return vectors
 
     def embed(self, tokens: Tokens, pooling: Pooling) -> Tensor:
-        return self.eval().in_groups(tokens, lambda own: self(own).pooled(pooling))
+        return self.eval().in_groups(tokens, lambda own: self.pooled(own, pooling))
 
     def graph_bytes(self, tokens: Tokens) -> int:
         config, lengths = self.transformer.config, tokens.lengths
@@ -113,33 +111,43 @@ class Encoder(nn.Module):
         return next(name for name, value in self.named_parameters() if value is self._table.weight)
 
     def _states(self, tokens: Tokens, layout: Layout) -> Tensor:
-        count, lengths = len(tokens.ids), tokens.lengths
-        positions = np.arange(count) - np.repeat(tokens.offsets[:-1], lengths)
+        count, positions = len(tokens.ids), tokens.positions
         if layout == "packed":
             shape, slots = (1, packed_length(count)), np.arange(count)
         else:
-            shape = (len(tokens), int(lengths.max()))
-            slots = np.repeat(np.arange(len(tokens)), lengths) * shape[1] + positions
+            shape = (len(tokens), int(tokens.lengths.max()))
+            slots = tokens.owners * shape[1] + positions
 
         def spread(values: np.ndarray | int, filler: int = 0) -> Tensor:
             grid = np.full(shape, filler, dtype=np.int64)
             grid.flat[slots] = values
             return self._tensor(grid)
 
-        inputs: dict[str, Any] = {}
-        if layout == "plain":
-            inputs["input_ids"] = spread(tokens.ids, self.pad_id)
-        else:
-            inputs["inputs_embeds"] = self._table(spread(tokens.ids))
+        ids, segments = (
+            spread(tokens.ids, self.pad_id * (layout == "plain")),
+            spread(tokens.segments),
+        )
         if layout == "packed":
-            inputs["position_ids"] = spread(positions + self.first_position)
-            inputs["buckets"] = plan_buckets(tokens.offsets, shape[1], self.device)
+            buckets = plan_buckets(tokens.offsets, shape[1], self.device)
+            states = self._packed_states(ids, segments, spread(positions), buckets)
         else:
-            inputs["attention_mask"] = spread(1)
+            words = {"input_ids": ids} if layout == "plain" else {"inputs_embeds": self._table(ids)}
+            states = self._run(segments, attention_mask=spread(1), **words)
+        return states.index_select(0, self._tensor(slots))
+
+    def _packed_states(
+        self, ids: Tensor, segments: Tensor, positions: Tensor, buckets: Buckets | Tensor
+    ) -> Tensor:
+        inputs = {
+            "inputs_embeds": self._table(ids),
+            "position_ids": positions + self.first_position,
+        }
+        return self._run(segments, buckets=buckets, **inputs)
+
+    def _run(self, segments: Tensor, **inputs: Any) -> Tensor:
         if self.has_segments:
-            inputs["token_type_ids"] = spread(tokens.segments)
-        states = self.transformer(**inputs).last_hidden_state.flatten(0, 1)
-        return states.index_select(0, self._tensor(slots)).to(self.transformer.dtype)
+            inputs["token_type_ids"] = segments
+        return self.transformer(**inputs).last_hidden_state.flatten(0, 1).to(self.transformer.dtype)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return on_device(values.astype(np.int64, copy=False), self.device)

@@ -1,4 +1,4 @@
-"""Faster CPU kernels for an encoder's linear, GELU and dropout layers, differentiable twice."""
+"""Faster kernels for an encoder's layers, differentiable twice."""
 
 import math
 import os
@@ -17,6 +17,7 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x
 _SMALLEST_ONEDNN_WEIGHT = 128 * 128
 _DRAWS = 2**16
 _GELU_CURVATURE = 2 / math.e / math.sqrt(2 * math.pi)
+_layer_norm_backward = torch.ops.aten.native_layer_norm_backward
 
 
 class _Product(torch.autograd.Function):
@@ -104,9 +105,63 @@ class _GeluGradient(torch.autograd.Function):
         return torch.ops.aten.gelu_backward(outer, values), bend
 
 
-def _gelu(values: Tensor) -> Tensor:
-    exact = values.dtype in (torch.float32, torch.float64)
-    return _Gelu.apply(values) if exact else nn.functional.gelu(values)
+class _LayerNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+        normed, *moments = torch.native_layer_norm(values, weight.shape, weight, bias, eps)
+        ctx.save_for_backward(values, weight, bias, *moments)
+        return normed
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *_LayerNormGradient.apply(grad.contiguous(), *ctx.saved_tensors), None
+
+
+class _LayerNormGradient(torch.autograd.Function):
+    """torch's own second derivative takes some sixty kernels."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, grad: Tensor, values: Tensor, weight: Tensor, bias: Tensor, *moments: Tensor
+    ) -> tuple[Tensor, ...]:
+        grads = _layer_norm_backward(grad, values, weight.shape, *moments, weight, bias, [True] * 3)
+        ctx.save_for_backward(grad, values, weight, grads[0], *moments)
+        return grads
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(
+        ctx: Any, outer: Tensor, outer_weight: Tensor, outer_bias: Tensor
+    ) -> tuple[Tensor | None, ...]:
+        grad, values, weight, pulled, mean, scale = ctx.saved_tensors
+
+        def through_norm(rows: Tensor, factor: Tensor | None) -> Tensor:
+            """The Jacobian is symmetric, so this pushes forward as well as it pulls back."""
+            wanted = [True, False, False]
+            return _layer_norm_backward(
+                rows, values, weight.shape, mean, scale, factor, None, wanted
+            )[0]
+
+        unit, pushed = (values - mean).mul_(scale), through_norm(outer, None)
+        bend = through_norm(grad, outer_weight)
+        terms = (
+            (unit, outer * pulled),
+            (pulled, outer * unit),
+            (pushed, (grad * unit).mul_(weight)),
+        )
+        for rows, products in terms:
+            bend.addcmul_(rows, products.mean(-1, keepdim=True).mul_(scale), value=-1)
+        for_grad = torch.addcmul(outer_bias, unit, outer_weight).addcmul_(pushed, weight)
+        return for_grad, bend, pushed.mul_(grad).sum_to_size(weight.shape), None, None, None
+
+
+class FastLayerNorm(nn.LayerNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        if not torch.is_grad_enabled():
+            return super().forward(input)
+        return _LayerNorm.apply(
+            input.to(self.weight.dtype).contiguous(), self.weight, self.bias, self.eps
+        )
 
 
 def use_fast_kernels(model: nn.Module) -> None:
@@ -115,7 +170,9 @@ def use_fast_kernels(model: nn.Module) -> None:
         if type(module) is nn.Dropout:
             module.__class__ = FastDropout
         elif type(module) is GELUActivation:
-            module.act = _gelu  # type: ignore[assignment]
+            module.act = _Gelu.apply
+        elif type(module) is nn.LayerNorm and module.bias is not None and module.bias.ndim == 1:
+            module.__class__ = FastLayerNorm
         elif (
             type(module) is nn.Linear
             and _HAS_ONEDNN

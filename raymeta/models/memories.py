@@ -29,7 +29,7 @@ class Words:
     def of(cls, states: Tensor, tokens: Tokens) -> "Words":
         marks = tokens.marks
         assert marks is not None
-        rows = np.repeat(np.arange(len(tokens)), tokens.lengths)
+        rows = tokens.owners
         starts, pieces = tokens.offsets[rows], np.flatnonzero(marks[:, WORD] >= 0)
         first, owners = np.unique((starts + marks[:, WORD])[pieces], return_inverse=True)
         parents = np.searchsorted(first, (starts + marks[:, PARENT])[first])

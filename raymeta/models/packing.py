@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from raymeta.models import kernels
-from raymeta.models.arrays import on_device
+from raymeta.models.arrays import on_device, rounded_up
 
 PACKED_ATTENTION = "raymeta_packed"
 # One more bucket costs about as much as this many attention scores. A GPU pays for each launch.
@@ -26,9 +26,7 @@ class Buckets:
 
 
 def packed_length(tokens: int) -> int:
-    """Round up to one of 16 sizes an octave, since kernels are compiled for each shape."""
-    grain = max(16, 2 ** (tokens.bit_length() - 5))
-    return -(-tokens // grain) * grain
+    return rounded_up(-(-tokens // 16) * 16, 16)
 
 
 def plan_buckets(offsets: np.ndarray, row_length: int, device: torch.device) -> Buckets:
@@ -71,12 +69,17 @@ def packed_attention(
     value: Tensor,
     attention_mask: Tensor | None,
     *,
-    buckets: Buckets,
+    buckets: Buckets | Tensor,
     scaling: float,
     dropout: float = 0.0,
     **unused: Any,
 ) -> tuple[Tensor, None]:
-    """From [1, heads, tokens, width] to [1, tokens, heads, width], as transformers expects."""
+    """From [1, heads, tokens, width] to [1, tokens, heads, width], as transformers expects.
+
+    Tokens that already lie in bins come with just their mask.
+    """
+    if isinstance(buckets, Tensor):
+        return _attend(query, key, value, buckets, scaling, dropout).transpose(1, 2), None
     _, heads, tokens, width = query.shape
     shapes = [(len(mask), mask.shape[-1], heads, width) for mask in buckets.masks]
 

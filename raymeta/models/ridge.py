@@ -74,7 +74,8 @@ def _mixed_prior(centred: Tensor, residual: Tensor, priors: Sequence[Tensor]) ->
 def left_out_loss(features: Tensor, targets: Tensor, classes: bool) -> Tensor:
     """The differentiable loss of each row under ridge regression on all the others."""
     unit = torch.nn.functional.normalize(features.to(targets.dtype))
-    inverse = torch.linalg.inv(unit @ unit.T + 1 + torch.eye(len(unit), device=unit.device))
+    gram = unit @ unit.T + 1 + torch.eye(len(unit), device=unit.device)
+    inverse = torch.linalg.inv_ex(gram).inverse  # `inv` waits for a GPU, to check the result
     outputs = targets - inverse @ targets / inverse.diagonal()[:, None]
     if classes:
         return torch.nn.functional.cross_entropy(outputs * _EPISODE_LOGIT_SCALE, targets)

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from raymeta.batches import Head, Role, TextBatch, Tokens
+from raymeta.models.bins import Bins
 from raymeta.models.encoder import Encoder, Pooling
 from raymeta.models.kernels import use_fast_kernels
 from raymeta.models.memories import SemanticMemory, SyntacticMemory, TargetMemory, Words
-from raymeta.models.text import TextModel
+from raymeta.models.text import FixedBatch, TextModel
 
 ADAPT_MIXUP_ALPHA = 0.2
 _RIDGE_RANGE = 0.9  # a score at the very end of the scale would need an infinite output
@@ -73,10 +74,13 @@ class Ssenm(TextModel):
     def restarted(self, encoder: Encoder, seed: int = 0) -> "Ssenm":
         return Ssenm(encoder, [], self.pooling, self.mixup_alpha, seed, self.parts)
 
-    def represent(self, tokens: Tokens) -> Tensor:
-        if not self.memories:
+    def fixed(self, batches: Sequence[TextBatch]) -> Sequence[FixedBatch] | None:
+        return None if self.memories else super().fixed(batches)
+
+    def represent(self, tokens: Tokens | Bins) -> Tensor:
+        if isinstance(tokens, Bins) or not self.memories:
             return super().represent(tokens)
-        words = Words.of(self.encoder(tokens).states, tokens)
+        words = Words.of(self.encoder(tokens), tokens)
         return torch.cat([memory(words) for memory in self.memories.values()], 1)
 
     def refine(self, represented: Tensor) -> Tensor:
@@ -95,7 +99,7 @@ class Ssenm(TextModel):
     @torch.no_grad()
     def explain(self, tokens: Tokens) -> Explanation:
         """For one row. A memory that is switched off shows nothing."""
-        words = Words.of(self.eval().encoder(tokens).states, tokens)
+        words = Words.of(self.eval().encoder(tokens), tokens)
         attention, arcs = np.zeros(len(words.rows)), []
         for memory in self.memories.values():
             if isinstance(memory, SemanticMemory):

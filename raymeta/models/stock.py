@@ -91,7 +91,7 @@ class StockModel(Model):
             return on_device(posts, self.post_mean.device).to(self.post_mean)
         assert self.encoder is not None
         if torch.is_grad_enabled():
-            return self.encoder(posts).pooled(self.shape.pooling)
+            return self.encoder.pooled(posts, self.shape.pooling)
         return self.encoder.embed(posts, self.shape.pooling)
 
     def represent(self, batch: DayBatch) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from raymeta.batches import Head, TextBatch, Tokens
+from raymeta.models.bins import Bins, in_bins
 from raymeta.models.encoder import Encoder, Pooling
 from raymeta.models.ridge import LinearFit, calibrating_factor, fit_ridge, left_out_loss
 from raymeta.protocol import Model
@@ -20,6 +21,12 @@ class TextOutputs(NamedTuple):
     targets: Tensor  # one-hot classes or standardised scores, mixed if the rows were
     pooled: Tensor
     head_only_logits: Tensor  # for r2d2: their gradient stops at the head
+
+
+class FixedBatch(NamedTuple):
+    tokens: Bins
+    targets: Tensor
+    head: Head
 
 
 class TextModel(Model):
@@ -59,9 +66,9 @@ class TextModel(Model):
         """A model of this shape on another encoder, with nothing learned and no head."""
         return TextModel(encoder, [], self.pooling)
 
-    def represent(self, tokens: Tokens) -> Tensor:
+    def represent(self, tokens: Tokens | Bins) -> Tensor:
         """The vector that mixup mixes."""
-        return self.encoder(tokens).pooled(self.pooling)
+        return self.encoder.pooled(tokens, self.pooling)
 
     def refine(self, represented: Tensor) -> Tensor:
         """The vector that a head reads."""
@@ -74,9 +81,10 @@ class TextModel(Model):
         """What a head should give before `bounded`."""
         return target_matrix(rows)
 
-    def forward(self, batch: TextBatch) -> TextOutputs:
+    def forward(self, batch: TextBatch | FixedBatch) -> TextOutputs:
         pooled = self.represent(batch.tokens)
-        targets = target_matrix(batch).to(pooled, non_blocking=True)
+        targets = batch.targets if isinstance(batch, FixedBatch) else target_matrix(batch)
+        targets = targets.to(pooled, non_blocking=True)
         if self.training and self.mixup_alpha:
             pooled, targets = mixup(pooled, targets, self.mixup_alpha)
         pooled, head = self.refine(pooled), batch.head
@@ -101,6 +109,17 @@ class TextModel(Model):
         tokens, rows = self.encoder.narrow([batch.tokens for batch in batches])
         narrowed = [replace(batch, tokens=ids) for batch, ids in zip(batches, tokens, strict=True)]
         return narrowed, {} if rows is None else {f"encoder.{self.encoder.table_name()}": rows}
+
+    def fixed(self, batches: Sequence[TextBatch]) -> Sequence[FixedBatch] | None:
+        if self.encoder.layout != "packed":
+            return None
+        device = self.encoder.device
+        return [
+            FixedBatch(bins, target_matrix(batch).to(device, non_blocking=True), batch.head)
+            for batch, bins in zip(
+                batches, in_bins([own.tokens for own in batches], device), strict=True
+            )
+        ]
 
     def closed_form_loss(
         self, outputs: Sequence[TextOutputs], batches: Sequence[TextBatch]
@@ -167,8 +186,9 @@ def target_matrix(batch: TextBatch) -> Tensor:
 
 def mixup(vectors: Tensor, targets: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
     """Manifold mixup (Verma et al. 2019)."""
-    share = float(torch.distributions.Beta(alpha, alpha).sample())
-    partners = torch.randperm(len(vectors)).to(vectors.device, non_blocking=True)
+    shape = torch.full((), alpha, dtype=torch.float32, device=vectors.device)
+    share = torch.distributions.Beta(shape, shape, validate_args=False).sample()
+    partners = torch.randperm(len(vectors), device=vectors.device)
     return (
         share * vectors + (1 - share) * vectors[partners],
         share * targets + (1 - share) * targets[partners],

@@ -34,7 +34,7 @@ def forecast(recipe: Recipe, job: Job) -> str:
     try:
         for _ in range(2):  # the first run compiles kernels
             started = time.perf_counter()
-            learner.add_gradient(task, typical, sums)
+            learner.add_gradients([(task, typical)], sums)
             seconds = time.perf_counter() - started
     finally:
         torch.set_num_threads(threads)
