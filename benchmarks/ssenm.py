@@ -143,7 +143,7 @@ def step(arguments) -> None:
 
     model, tokens = jobs["ssenm"].model.eval(), task.rows.tokens.take(np.arange(100))
     with torch.no_grad():
-        words = Words.of(model.encoder(tokens).states, tokens)
+        words = Words.of(model.encoder(tokens), tokens)
     nodes, neighbours = map(torch.tensor, words.edges())
     raw = (words.firsts[nodes] * words.firsts[neighbours]).sum(1)
     for name, products in (("raw", raw), ("scaled", raw / model.encoder.width**0.5)):

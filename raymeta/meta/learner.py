@@ -69,13 +69,20 @@ def _padded(index: Tensor) -> Tensor:
 
 
 @contextmanager
-def _naming_lack_of_memory(task: Task) -> Iterator[None]:
+def _unless_out_of_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if is_out_of_memory(error):
-            raise RaymetaError(f"Task {task.name!r} ran out of memory. {MEMORY_REMEDY}") from error
-        raise
+        if not is_out_of_memory(error):
+            raise
+
+
+@contextmanager
+def _naming_lack_of_memory(task: Task) -> Iterator[None]:
+    with _unless_out_of_memory():
+        yield
+        return
+    raise RaymetaError(f"Task {task.name!r} ran out of memory. {MEMORY_REMEDY}")
 
 
 class Learner:
@@ -119,27 +126,22 @@ class Learner:
         blocks = blocks_for([task.head])
         batches, rows = self.model.narrow(self._moved(task.sample(rng, episode.sizes)))
         seeds = [int(rng.integers(2**63)) for _ in batches]
-        *hopeful, last = self._attempts(batches)
-        needed = sum(map(self.model.graph_bytes, batches))
-        del self.lanes[self.memory_bytes // max(1, needed) :]
+        attempts, needed = self._attempts(batches), self.episode_bytes(batches)
+        # Recomputing draws twice from one seed, which a recording cannot, and needs the memory.
+        room = 0 if attempts[0] in RECOMPUTED.values() else self.memory_bytes // max(1, needed)
+        del self.lanes[room:]
         if fixed := self.inner.device.type == "cuda" and self.model.fixed(batches):
             batches, rows = fixed, {name: _padded(index) for name, index in rows.items()}
-
-        def attempt(algorithm: Algorithm) -> _Begun:
-            work, inputs = partial(self._differentiate, algorithm, blocks), (batches, rows)
-            # Recomputing draws twice from one seed, which a recording cannot.
-            if fixed and lane < len(self.lanes) and algorithm not in RECOMPUTED.values():
-                return _Begun(blocks, rows, self.lanes[lane].start(task.head, work, inputs, seeds))
-            return _Begun(blocks, rows, work(inputs, seeds))
-
-        for algorithm in [last] * bool(fixed and self.lanes and not hopeful) + hopeful:
-            try:
-                return attempt(algorithm)
-            except (MemoryError, RuntimeError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                self.lanes.clear()
-        return attempt(last)
+        works = [partial(self._differentiate, algorithm, blocks) for algorithm in attempts]
+        if fixed and lane < len(self.lanes):
+            with _unless_out_of_memory():
+                outputs = self.lanes[lane].start(task.head, works[0], (batches, rows), seeds)
+                return _Begun(blocks, rows, outputs)
+            self.lanes.clear()
+        for work in works[:-1]:
+            with _unless_out_of_memory():
+                return _Begun(blocks, rows, work((batches, rows), seeds))
+        return _Begun(blocks, rows, works[-1]((batches, rows), seeds))
 
     def _differentiate(
         self,

@@ -83,7 +83,7 @@ class Training(Section):
     workers: Count | Literal["auto"] = "auto"
     gpus_per_worker: Annotated[Rate, Field(le=1)] | Literal["auto"] = "auto"
     precision: Literal["auto", "float32", "bf16"] = "auto"
-    transport: Literal["object_store", "collective"] = "object_store"
+    transport: Literal["auto", "object_store", "collective"] = "auto"
     deadline_seconds: Positive | Literal["auto"] = "auto"
     seed: Natural = 0
 

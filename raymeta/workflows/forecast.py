@@ -32,7 +32,7 @@ def forecast(recipe: Recipe, job: Job) -> str:
     threads = torch.get_num_threads()
     torch.set_num_threads(placement.threads)
     try:
-        for _ in range(2):  # the first run compiles kernels
+        for _ in range(3 if learner.lanes else 2):  # the first runs compile kernels, and record
             started = time.perf_counter()
             learner.add_gradients([(task, typical)], sums)
             seconds = time.perf_counter() - started
