@@ -1,4 +1,7 @@
-"""What `speed.py` times. Each of these runs in a process of its own, on all the cores."""
+"""What `speed.py` times. Each of these runs in a process of its own, on all the cores.
+
+The peers are as their docs write them, but "by length" also gets raymeta's allocator setting.
+"""
 
 import multiprocessing
 import resource
@@ -31,6 +34,8 @@ def peak_bytes() -> int:
 
 def peer_steps(name: str, recipe: Recipe) -> tuple[list[float], int]:
     """Seconds for each outer step of the recipe's own episodes, and the peak memory."""
+    if name == "by length":
+        keep_freed_memory()
     plan = prepare_job(recipe, read_tasks(recipe, None)).plan
     run_episode, groups = PEERS[recipe.algorithm][name]
     encoder = transformers.AutoModel.from_pretrained(recipe.encoder, attn_implementation="eager")
@@ -68,6 +73,8 @@ def predict_seconds(model: str, texts: list[str], peer: str | None) -> float:
     if peer is None:
         run = raymeta.load(model).predict
     else:
+        if peer == "by length":
+            keep_freed_memory()
         pipeline = transformers.pipeline("text-classification", f"{model}/encoder")
 
         def run(own: list[str]) -> Any:

@@ -179,6 +179,7 @@ def interfaces(folder: Path) -> None:
             "Python": timed(sys.executable, "-c", code),
         }
     head = {"include_dashboard": True, "dashboard_host": "127.0.0.1", "num_cpus": os.cpu_count()}
+    head["object_store_memory"] = 4 * 2**30  # this class's default is 150 MB
     cluster = Cluster(True, head_node_args=head, enable_token_auth=True)
     try:
         submit = ["ray", "job", "submit", "--address", f"http://{cluster.webui_url}"]

@@ -131,7 +131,7 @@ def test_replays_agree_with_the_cpu_and_stay_within_their_limits(monkeypatch):
     monkeypatch.setattr(replaying, "_MOST_RECORDINGS", 1)
     model = TextModel(Encoder(small_transformer()), [HEAD])
     expected = many_episodes(copy.deepcopy(model), "maml")[1]
-    _, grads, learner = many_episodes(model.cuda(), "maml", memory_bytes=8_000_000)
+    _, grads, learner = many_episodes(model.cuda(), "maml", memory_bytes=14_000_000)
     assert {len(lane.recordings) for lane in learner.lanes} == {1} and len(learner.lanes) < 4
     assert_agree(grads, expected, 1e-4)
 

@@ -18,6 +18,7 @@ from raymeta.cluster.signals import deferred_signals
 from raymeta.cluster.transport import ObjectStore, Snapshot, Transport
 from raymeta.errors import DivergedError, Interrupted, RaymetaError
 from raymeta.meta.blocks import BlockLayout, Blocks
+from raymeta.meta.devices import keep_freed_memory
 from raymeta.meta.episodes import Episode
 from raymeta.meta.plan import Plan
 from raymeta.meta.update import initial_state, weights_of
@@ -71,6 +72,7 @@ class Driver:
 
     def _loop(self, stack: ExitStack, placement: Placement, on_score: OnScore) -> None:
         steps, kind = self.plan.schedule.steps, _TRANSPORTS[transport_for(self.settings, placement)]
+        keep_freed_memory()
         stop_if_asked = stack.enter_context(deferred_signals())
 
         def while_waiting() -> None:

@@ -8,26 +8,28 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from raymeta.batches import Head, Label, TextBatch, Tokens
-from raymeta.data.alignment import align
-from raymeta.data.cells import distinct_names, find_column
-from raymeta.data.inputs import Chunk, Input, open_input
-from raymeta.data.mentions import find_targets
+from raymeta.data.cells import find_column
+from raymeta.data.inputs import Input, open_input
 from raymeta.data.rows import Rows, answer_table, head_for, read_rows
 from raymeta.data.tasks import labelled_batch, report_cut, row_tokens
-from raymeta.data.tokens import tokenise
 from raymeta.errors import RaymetaError, listing, suggestion
 from raymeta.expectation import expect, in_words
 from raymeta.market.stocks import is_market
 from raymeta.meta.adapting import adapt
-from raymeta.meta.devices import Precision, default_device
+from raymeta.meta.devices import Precision, default_device, keep_freed_memory
 from raymeta.meta.finetune import Finetuning, finetune
 from raymeta.metrics import decode, measure
 from raymeta.models.saving import TextBundle, save_bundle
 from raymeta.models.ssenm import ADAPT_MIXUP_ALPHA, Ssenm
 from raymeta.models.text import TextModel
+from raymeta.predicting.frames import (
+    predicted,
+    require_same_shape,
+    texts_as_table,
+    with_found_targets,
+)
 from raymeta.predicting.locating import open_any_bundle
 from raymeta.predicting.stock_predictor import StockPredictor
 from raymeta.progress import progress
@@ -46,6 +48,7 @@ def load(model: str | os.PathLike[str], *, precision: Precision = "auto") -> Any
     Gives a `Predictor` or, for a stock model, a `StockPredictor` with the same methods.
     """
     Training.checked({"precision": precision}, "Options")
+    keep_freed_memory()
     bundle = open_any_bundle(model).to(default_device())
     return (
         Predictor(bundle, precision) if isinstance(bundle, TextBundle) else StockPredictor(bundle)
@@ -184,15 +187,15 @@ class Predictor:
         self, data: Any, *, head: str | None = None, data_dir: DataDir = None, **reading: Any
     ) -> Iterator[pd.DataFrame]:
         """`predict_table` a few thousand rows at a time, for inputs larger than memory."""
-        table = _texts_as_table(data, "target" if self.reads_targets else "text_pair")
+        table = texts_as_table(data, "target" if self.reads_targets else "text_pair")
         source = self.open(table, reading, data_dir, scoring=True, labelled=False)
         if source.reading.rows:
             raise RaymetaError("predict gives a row for every input row, so it takes no --rows.")
         chosen, cut = self._head(head, source), 0
         for chunk in source.chunks(labelled=False):
             if self.reads_targets and "target" not in chunk.columns:
-                chunk = _with_found_targets(chunk, source.title)
-            frame, chunk_cut = self._predicted(chunk, chosen, source.title)
+                chunk = with_found_targets(chunk, source.title)
+            frame, chunk_cut = predicted(self.bundle, chunk, chosen, source.title)
             cut += chunk_cut
             yield frame
         report_cut(source.title, cut, self.bundle.max_length)
@@ -214,18 +217,18 @@ class Predictor:
         chosen = self._head(head, source)
         rows = read_rows(source, "classes" if chosen.labels else "scores")
         rows.report(source.title)
-        _require_same_shape(chosen, rows.pairs is not None, source.title)
+        require_same_shape(chosen, rows.pairs is not None, source.title)
         return rows, chosen.name
 
     def score_rows(self, rows: Rows, head: str | None = None) -> dict[str, Any]:
         chosen = self._head(head, rows.source)
         gold = rows.targets_for(chosen)
-        predicted = decode(self.bundle.model.logits(self.tokens(rows), chosen), chosen)
+        answers = decode(self.bundle.model.logits(self.tokens(rows), chosen), chosen)
         unseen = ~np.isin(rows.hashes, self.bundle.seen)
         result: dict[str, Any] = {"rows": len(rows), "seen_rows": int((~unseen).sum())}
-        result |= measure(gold, predicted, chosen)
+        result |= measure(gold, answers, chosen)
         if result["seen_rows"]:
-            scores = measure(gold[unseen], predicted[unseen], chosen) if unseen.any() else {}
+            scores = measure(gold[unseen], answers[unseen], chosen) if unseen.any() else {}
             result["unseen"] = {"rows": int(unseen.sum()), **scores}
         return result
 
@@ -271,66 +274,3 @@ class Predictor:
             f"The model has the heads {listing(heads)}. Choose one with --head, or adapt it to "
             "your own labels first."
         )
-
-    def _predicted(self, chunk: Chunk, head: Head, title: str) -> tuple[pd.DataFrame, int]:
-        texts, pairs = chunk.texts("text", title) or [], chunk.texts("text_pair", title)
-        _require_same_shape(head, pairs is not None, title)
-        if (targets := chunk.texts("target", title)) is not None:
-            texts = [target and text for text, target in zip(texts, targets, strict=True)]
-        filled = np.flatnonzero([bool(text) for text in texts])
-        logits, cut = np.full((len(texts), head.width), np.nan), 0
-        if filled.size:
-            bundle = self.bundle
-            if targets is None:
-                tokens, was_cut = tokenise(bundle.tokenizer, texts, pairs, bundle.max_length)
-            else:
-                tokens, was_cut, _ = align(bundle.tokenizer, texts, targets, bundle.max_length)
-            logits[filled], cut = bundle.model.logits(tokens.take(filled), head), int(was_cut.sum())
-        values = decode(logits, head).tolist()
-        predictions = [
-            None if not text else head.labels[value] if head.labels else value
-            for text, value in zip(texts, values, strict=True)
-        ]
-        added = {"prediction": pd.Series(predictions, dtype=object)}
-        for label, column in zip(
-            head.labels or (), torch.tensor(logits).softmax(1).T, strict=False
-        ):
-            added[f"p_{label}"] = pd.Series(column.numpy())
-        # An earlier run's columns are kept too, under another name.
-        names = distinct_names([*added, *chunk.frame.columns])[len(added) :]
-        kept = chunk.frame.set_axis(names, axis=1).reset_index(drop=True)
-        return pd.concat([kept, pd.DataFrame(added)], axis=1), cut
-
-
-def _with_found_targets(chunk: Chunk, title: str) -> Chunk:
-    """A row for each target of each text. A text with none keeps one row."""
-    found = [names or [""] for names in find_targets(chunk.texts("text", title) or [])]
-    frame = chunk.frame.iloc[np.repeat(np.arange(len(found)), [len(names) for names in found])]
-    targets = np.array([name or None for names in found for name in names], dtype=object)
-    return Chunk(frame.assign(target=targets), chunk.columns | {"target": "target"})
-
-
-def _texts_as_table(data: Any, second: str) -> Any:
-    if not isinstance(data, list | tuple | pd.Series | np.ndarray) and not _is_column(data):
-        return data
-    items = list(data)
-    if items and isinstance(items[0], dict):
-        return items
-    if items and isinstance(items[0], list | tuple | np.ndarray):
-        if any(len(item) != 2 for item in items):
-            raise RaymetaError("Give a list of texts, or a list of pairs of two texts.")
-        return pd.DataFrame(items, columns=["text", second], dtype=object)
-    return pd.DataFrame({"text": items}, dtype=object)
-
-
-def _is_column(data: Any) -> bool:
-    return isinstance(data, Iterator) or type(data).__name__ == "Column"  # of a datasets.Dataset
-
-
-def _require_same_shape(head: Head, has_pairs: bool, title: str) -> None:
-    if head.pairs and not has_pairs:
-        raise RaymetaError(
-            f"The model reads pairs of texts. Name the second column of {title} with --text-pair."
-        )
-    if has_pairs and not head.pairs:
-        raise RaymetaError(f"The model reads single texts, but {title} has pairs.")
