@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from raymeta.data import cells
 from raymeta.data.inputs import open_input
+from raymeta.data.labels import read_labels
 from raymeta.data.rows import head_for, read_rows
 from raymeta.data.writing import writer_for
 from raymeta.errors import RaymetaError
@@ -256,3 +257,8 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
     with pytest.raises(RaymetaError):
         writer_for(path)(frames())
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("cells", [["35,273,500", "1,250"], ["35.273.500", "1.250"]])
+def test_a_mark_that_repeats_in_a_number_groups_its_thousands(cells):
+    assert read_labels(cells, "scores", None, "a.csv").values.tolist() == [35_273_500, 1250]

@@ -121,6 +121,9 @@ def _scores(keys: set[str], decimal: str | None, origin: str) -> dict[str, float
 
 
 def _decimal_mark(numbers: list[str], origin: str) -> str:
+    for grouping, decimal in (",.", ".,"):  # a mark that repeats cannot be the decimal one
+        if any(key.count(grouping) > 1 and _GROUPED[grouping].fullmatch(key) for key in numbers):
+            return decimal
     with_comma = [key for key in numbers if "," in key]
     if not with_comma:
         return "."
