@@ -30,14 +30,18 @@ from raymeta.models.ssenm import ADAPT_MIXUP_ALPHA, PLAIN, Parts, Ssenm
 from raymeta.settings.recipe import load_recipe
 from raymeta.workflows.jobs import prepare_job, read_tasks
 
+PAPER = Parts(near=False, joins=False)
 VARIANTS = {
-    "SSENM": (Parts(), ADAPT_MIXUP_ALPHA),
+    "paper": (PAPER, ADAPT_MIXUP_ALPHA),
     "plain head": (PLAIN, 0),
-    "no target memory": (Parts(target=False), ADAPT_MIXUP_ALPHA),
-    "no semantic memory": (Parts(semantic=False), ADAPT_MIXUP_ALPHA),
-    "no syntactic memory": (Parts(syntactic="none"), ADAPT_MIXUP_ALPHA),
-    "GCN": (Parts(syntactic="gcn"), ADAPT_MIXUP_ALPHA),
-    "no mixup": (Parts(), 0),
+    "no target memory": (replace(PAPER, target=False), ADAPT_MIXUP_ALPHA),
+    "no semantic memory": (replace(PAPER, semantic=False), ADAPT_MIXUP_ALPHA),
+    "no syntactic memory": (replace(PAPER, syntactic="none"), ADAPT_MIXUP_ALPHA),
+    "GCN": (replace(PAPER, syntactic="gcn"), ADAPT_MIXUP_ALPHA),
+    "no mixup": (PAPER, 0),
+    "near and joins": (Parts(), ADAPT_MIXUP_ALPHA),
+    "near": (Parts(joins=False), ADAPT_MIXUP_ALPHA),
+    "joins": (Parts(near=False), ADAPT_MIXUP_ALPHA),
 }
 
 
@@ -53,7 +57,7 @@ def predicted(arguments, name, seed, train, test, variant=None) -> pd.DataFrame:
     path = arguments.output / f"{Path(arguments.encoder).name}-{name}-{seed}.parquet"
     if not path.exists():
         start = raymeta.load(arguments.encoder, precision=arguments.precision)
-        if variant:
+        if variant := variant or VARIANTS.get(arguments.variant):
             model = Ssenm(start.bundle.model.encoder, [], "mean", variant[1], seed, variant[0])
             start.bundle = replace(start.bundle, model=model)
         model = start.adapt(train, text="read", target="target", seed=seed)
@@ -160,6 +164,7 @@ if __name__ == "__main__":
     parser.add_argument("--output", type=Path, default=Path("runs/ssenm"))
     parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--precision", default="auto")
+    parser.add_argument("--variant", choices=VARIANTS, help="give it an --output of its own")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     keep_freed_memory()

@@ -1,5 +1,6 @@
 """What the data layer hands to the models. Plain arrays, so neither imports the other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import chain
@@ -61,6 +62,16 @@ class Tokens:
             np.fromiter(chain.from_iterable(encoded["token_type_ids"]), np.int8),
             np.cumsum([0, *map(len, encoded["input_ids"])]),
             marks,
+        )
+
+    @classmethod
+    def joined(cls, chunks: Sequence["Tokens"]) -> "Tokens":
+        marks = [own.marks for own in chunks if own.marks is not None]
+        return cls(
+            np.concatenate([own.ids for own in chunks]),
+            np.concatenate([own.segments for own in chunks]),
+            np.concatenate([[0], *(own.lengths for own in chunks)]).cumsum(),
+            np.concatenate(marks) if marks else None,
         )
 
     def __len__(self) -> int:

@@ -70,6 +70,10 @@ class Model(nn.Module, ABC):
         """The model to adapt to a held-out task. This one must stay unchanged."""
         return self
 
+    def varied(self, batch: Batch, rng: np.random.Generator) -> Batch:
+        """The batch as fine-tuning sees it, row for row."""
+        return batch
+
     def closed_form_loss(self, outputs: Sequence[Any], batches: Sequence[Batch]) -> Tensor:
         """For `r2d2`: the loss of each row under a head that is solved for on all the others."""
         raise RaymetaError(f"r2d2 needs {type(self).__name__} to define closed_form_loss.")

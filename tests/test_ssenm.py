@@ -9,6 +9,7 @@ import transformers
 from conftest import FILLER, VOCABULARY, WORDS, assert_gradient_matches_finite_differences, run_cli
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse.csgraph import shortest_path
 
 import raymeta
 from raymeta import RaymetaError
@@ -21,8 +22,9 @@ from raymeta.meta.algorithms import ALGORITHMS
 from raymeta.meta.blocks import blocks_for
 from raymeta.meta.inner import SeededBatch
 from raymeta.meta.learner import Learner
+from raymeta.models.joining import with_rivals
 from raymeta.models.pretrained import load_encoder
-from raymeta.models.ssenm import Ssenm
+from raymeta.models.ssenm import Parts, Ssenm
 from raymeta.settings.recipe import load_recipe
 from raymeta.workflows.jobs import prepare_job
 
@@ -131,35 +133,74 @@ def test_alignment_holds_for_any_text(tokenizer, parts, place, mention, limit):
         assert word == -1
 
 
-def test_the_memories_match_the_formulas_written_out(encoder):
+@pytest.mark.parametrize("near", [False, True])
+def test_the_memories_match_the_formulas_written_out(encoder, near):
     tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
     texts = ["The firm rose.", "$AB gained as $CD fell. Profit shrank"]
     tokens = align(tokenizer, texts, ["firm", "$AB"], 64).tokens
-    model = Ssenm(load_encoder(encoder), []).eval()
+    model = Ssenm(load_encoder(encoder), [], parts=Parts(near=near)).eval()
     target, semantic, syntactic = model.memories.values()
     marks, states = (
         tokens.take(np.array([1])).marks,
-        model.encoder(tokens.take(np.array([1]))).states,
+        model.encoder(tokens.take(np.array([1]))),
     )
     firsts = sorted(set(marks[:, WORD]) - {-1})
     means = torch.stack([states[marks[:, WORD] == first].mean(0) for first in firsts])
     roles = torch.tensor(marks[firsts, ROLE])
-    scores = semantic.score(semantic.hidden(means).tanh())[:, 0]
+    parents = marks[firsts, PARENT]
+    arcs = shortest_path(parents[:, None] == firsts, directed=False)[roles == Role.TARGET].min(0)
+    words = abs(np.arange(len(firsts))[:, None] - np.flatnonzero(roles == Role.TARGET)).min(1)
+    far = torch.tensor(arcs.clip(max=8) + words.clip(max=16) / 2).float()
+    shares = (-far).softmax(0) if near else torch.full_like(far, 1 / 16)
+    scores = semantic.score(semantic.hidden(means).tanh())[:, 0] - near * far
     assert (roles == Role.OTHER_TARGET).any()
     attention = scores.masked_fill(roles == Role.OTHER_TARGET, -torch.inf).softmax(0)
     left, own, right = syntactic.directions.weight.chunk(3)
     total = 0
-    for i in firsts:
+    for i, share in zip(firsts, shares, strict=True):
         linked = [j for j in firsts if i in (j, marks[j, PARENT]) or j == marks[i, PARENT]]
         weights = (states[linked] @ states[i] / 32**0.5).softmax(0)
         sent = torch.stack(
             [(left if j < i else right if j > i else own) @ states[j] for j in linked]
         )
-        total = total + (weights @ sent + syntactic.bias).relu()
-    expected = [target.linear(means[roles == Role.TARGET].mean(0)), attention @ means, total / 16]
+        total = total + share * (weights @ sent + syntactic.bias).relu()
+    expected = [target.linear(means[roles == Role.TARGET].mean(0)), attention @ means, total]
     torch.testing.assert_close(
         model.represent(tokens)[1], torch.cat(expected), atol=1e-5, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("limit", [10, 64])
+def test_a_joined_row_keeps_its_label_target_and_graph(encoder, limit):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
+    texts, names = ["The firm rose today", "bank fell", "the firm fell"], ["firm", "bank", "firm"]
+    tokens = align(tokenizer, texts, names, 64).tokens
+    batch, rng = (
+        TextBatch(tokens, np.array([1.0, -1, -1]), Head("h", None)),
+        np.random.default_rng(0),
+    )
+    seen = set()
+
+    def graph(row):
+        arcs = row.marks[:, PARENT] >= 0
+        return set(zip(row.ids[arcs], row.ids[row.marks[arcs, PARENT]], strict=True))
+
+    for _ in range(100):
+        varied = with_rivals(batch, limit, rng)
+        assert (varied.targets == batch.targets).all()
+        row = varied.tokens.take(np.array([0]))
+        seen.add(tokenizer.decode(row.ids))
+        assert tokenizer.decode(row.ids[row.marks[:, ROLE] == Role.TARGET]) == "firm"
+        joined = len(row.ids) > tokens.lengths[0]
+        assert (row.marks[:, ROLE] == Role.OTHER_TARGET).sum() == joined
+        parts = [tokens.take(np.array([place])) for place in range(1 + joined)]
+        assert graph(row) == set().union(*map(graph, parts))
+    sentences = [
+        "the firm rose today",
+        "the firm rose today bank fell",
+        "bank fell the firm rose today",
+    ]
+    assert seen == {f"[CLS] {own} [SEP] firm [SEP]" for own in sentences[: 1 if limit == 10 else 3]}
 
 
 def test_the_second_order_gradient_matches_finite_differences(encoder):
@@ -198,7 +239,7 @@ def target_recipe(encoder, tmp_path_factory):
     "setting",
     [
         *(f"algorithm={name}" for name in ALGORITHMS),
-        *(f"ssenm.{part}=false" for part in ("target", "semantic", "mlp")),
+        *(f"ssenm.{part}=false" for part in ("target", "semantic", "mlp", "near")),
         *(f"ssenm.syntactic={kind}" for kind in ("gcn", "none")),
         "ssenm={target: false, semantic: false, syntactic: none, mlp: false}",
     ],

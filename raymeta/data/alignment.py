@@ -12,7 +12,7 @@ from raymeta.batches import PARENT, ROLE, WORD, Role, Tokens
 from raymeta.data.cells import CHUNK_ROWS
 from raymeta.data.mentions import clean, locate, named_spans
 from raymeta.data.parsing import Parse, Span, parse
-from raymeta.data.tokens import MOST_CHARS_A_TOKEN, Texts, encode, joined
+from raymeta.data.tokens import MOST_CHARS_A_TOKEN, Texts, encode
 from raymeta.errors import RaymetaError
 
 _SLACK = 2  # a cut text may tokenise into a piece more at each end
@@ -51,7 +51,7 @@ def align(
             words.append([sentence[parsed.starts[word] : parsed.ends[word]] for word in kept])
         chunks.append(Tokens.of(encoded, np.concatenate(marks)))
         cut += was_cut
-    return Aligned(joined(chunks), np.array(cut), words)
+    return Aligned(Tokens.joined(chunks), np.array(cut), words)
 
 
 def _fitted(

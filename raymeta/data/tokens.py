@@ -34,17 +34,7 @@ def tokenise(
         if (full := np.flatnonzero(cut[-1])).size:  # a row may also fit exactly
             again = encode(tokenizer, [[c[row] for row in full] for c in columns], max_length + 1)
             cut[-1][full] = [len(row) > max_length for row in again["input_ids"]]
-    return joined(chunks), np.concatenate(cut)
-
-
-def joined(chunks: Sequence[Tokens]) -> Tokens:
-    marks = [own.marks for own in chunks if own.marks is not None]
-    return Tokens(
-        np.concatenate([own.ids for own in chunks]),
-        np.concatenate([own.segments for own in chunks]),
-        np.concatenate([[0], *(own.lengths for own in chunks)]).cumsum(),
-        np.concatenate(marks) if marks else None,
-    )
+    return Tokens.joined(chunks), np.concatenate(cut)
 
 
 def label_tokens(tokenizer: Any, head: Head) -> Tokens | None:

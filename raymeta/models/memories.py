@@ -1,6 +1,7 @@
 """SSENM's target, semantic and syntactic memories (Xiang, Zhang and Li 2022)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from raymeta.models.segments import segment_mean, segment_softmax, segment_sum
 
 _ATTENTION_WIDTH = 100
 _USUAL_WORDS = 16  # divides the sum over words, so that it starts no larger than the others
+_MOST_ARCS, _MOST_WORDS = 8, 16  # beyond these, words are equally far from the target
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,19 @@ class Words:
             [every, parents, children]
         )
 
+    @cached_property
+    def remoteness(self) -> np.ndarray:
+        """The arcs from each word to its row's target, plus half the words."""
+        before = np.flatnonzero(np.diff(self.rows) == 0)
+        in_line = np.concatenate([before, before + 1]), np.concatenate([before + 1, before])
+        return self._hops(*self.edges(), _MOST_ARCS) + self._hops(*in_line, _MOST_WORDS) / 2
+
+    def _hops(self, nodes: np.ndarray, neighbours: np.ndarray, most: int) -> np.ndarray:
+        hops = np.where(self.roles == Role.TARGET, 0, most).astype(np.float32)
+        for _ in range(most):
+            np.minimum.at(hops, nodes, hops[neighbours] + 1)
+        return hops
+
 
 class TargetMemory(nn.Module):
     def __init__(self, width: int) -> None:
@@ -75,14 +90,17 @@ class TargetMemory(nn.Module):
 class SemanticMemory(nn.Module):
     """Attention over the sentence's words, apart from its other targets."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, near: bool) -> None:
         super().__init__()
+        self.near = near
         self.hidden = nn.Linear(width, _ATTENTION_WIDTH, bias=False)
         self.score = nn.Linear(_ATTENTION_WIDTH, 1, bias=False)
 
     def attention(self, words: Words) -> tuple[Tensor, Tensor, Tensor]:
-        states, rows = words.where(words.roles != Role.OTHER_TARGET)
+        states, rows = words.where(read := words.roles != Role.OTHER_TARGET)
         scores = self.score(self.hidden(states).tanh())[:, 0]
+        if self.near:
+            scores = scores - words.index(words.remoteness[read])
         return segment_softmax(scores, rows, words.row_count), states, rows
 
     def forward(self, words: Words) -> Tensor:
@@ -93,9 +111,9 @@ class SemanticMemory(nn.Module):
 class SyntacticMemory(nn.Module):
     """One graph convolution, summed over the words. Without `weighted`, it is a plain GCN."""
 
-    def __init__(self, width: int, weighted: bool) -> None:
+    def __init__(self, width: int, weighted: bool, near: bool) -> None:
         super().__init__()
-        self.weighted = weighted
+        self.weighted, self.near = weighted, near
         self.directions = nn.Linear(width, 3 * width, bias=False)  # left, self and right
         self.bias = nn.Parameter(torch.zeros(width))
 
@@ -116,4 +134,8 @@ class SyntacticMemory(nn.Module):
         )
         weighted = self.edge_weights(words)[:, None] * messages
         updated = (segment_sum(weighted, words.index(nodes), len(words.rows)) + self.bias).relu()
-        return segment_sum(updated, words.index(words.rows), words.row_count) / _USUAL_WORDS
+        rows, count = words.index(words.rows), words.row_count
+        if not self.near:
+            return segment_sum(updated, rows, count) / _USUAL_WORDS
+        shares = segment_softmax(words.index(-words.remoteness), rows, count)
+        return segment_sum(shares[:, None] * updated, rows, count)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from raymeta.batches import Head, Role, TextBatch, Tokens
 from raymeta.models.bins import Bins
 from raymeta.models.encoder import Encoder, Pooling
+from raymeta.models.joining import with_rivals
 from raymeta.models.kernels import use_fast_kernels
 from raymeta.models.memories import SemanticMemory, SyntacticMemory, TargetMemory, Words
 from raymeta.models.text import FixedBatch, TextModel
@@ -27,9 +28,12 @@ class Parts:
     semantic: bool = True
     syntactic: Literal["egcn", "gcn", "none"] = "egcn"
     mlp: bool = True
+    # These two are not in the paper.
+    near: bool = True
+    joins: bool = True
 
 
-PLAIN = Parts(target=False, semantic=False, syntactic="none", mlp=False)
+PLAIN = Parts(target=False, semantic=False, syntactic="none", mlp=False, near=False, joins=False)
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,11 @@ class Ssenm(TextModel):
             if parts.target:
                 self.memories["target"] = TargetMemory(width)
             if parts.semantic:
-                self.memories["semantic"] = SemanticMemory(width)
+                self.memories["semantic"] = SemanticMemory(width, parts.near)
             if parts.syntactic != "none":
-                self.memories["syntactic"] = SyntacticMemory(width, parts.syntactic == "egcn")
+                self.memories["syntactic"] = SyntacticMemory(
+                    width, parts.syntactic == "egcn", parts.near
+                )
             joined = width * max(1, len(self.memories))
             self.fusion = nn.Linear(joined, width)
             nn.init.orthogonal_(self.fusion.weight)
@@ -76,6 +82,9 @@ class Ssenm(TextModel):
 
     def fixed(self, batches: Sequence[TextBatch]) -> Sequence[FixedBatch] | None:
         return None if self.memories else super().fixed(batches)
+
+    def varied(self, batch: TextBatch, rng: np.random.Generator) -> TextBatch:
+        return with_rivals(batch, self.encoder.longest_row, rng) if self.parts.joins else batch
 
     def represent(self, tokens: Tokens | Bins) -> Tensor:
         if isinstance(tokens, Bins) or not self.memories:

@@ -62,6 +62,8 @@ class SsenmParts(Section):
     semantic: bool = True
     syntactic: Literal["egcn", "gcn", "none"] = "egcn"
     mlp: bool = True
+    near: bool = True
+    joins: bool = True
 
 
 class StockShape(Section):
