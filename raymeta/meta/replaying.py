@@ -31,7 +31,11 @@ class Lane:
         Work of one name, on inputs of the same shapes, is recorded when it comes again.
         """
         leaves, structure = tree_flatten(inputs)
-        key = (name, structure, *(own.shape if isinstance(own, Tensor) else own for own in leaves))
+        key = (
+            name,
+            str(structure),
+            *(own.shape if isinstance(own, Tensor) else own for own in leaves),
+        )
         if key not in self.recordings:
             if key not in self.outputs or len(self.recordings) == _MOST_RECORDINGS:
                 return self._run_unrecorded(key, work, inputs, seeds)
