@@ -43,6 +43,7 @@ class Case(Task):
     spread: float = 0.45
     algorithm: str = "maml"
     episodes: int = 4  # in a step
+    cuda_graphs: bool = True
 
     name, head, size = "random", "random", 10_000
 
@@ -77,6 +78,7 @@ class Case(Task):
 CASES = {
     "sentences": Case(),
     "one-episode": Case(episodes=1),
+    "no-graphs": Case(cuda_graphs=False),
     "pairs": Case(median=65),
     "equal": Case(median=64, spread=0),
     "minilm": Case(layers=6, width=384),
@@ -88,7 +90,8 @@ MEMORY = int(0.6 * torch.cuda.mem_get_info()[1]) if DEVICE.type == "cuda" else 2
 
 
 def learner_for(case: Case, model: TextModel, precision: str) -> Learner:
-    return Learner(model, LearnerSettings(case.algorithm, LR, 3, precision=precision), MEMORY)
+    settings = LearnerSettings(case.algorithm, LR, 3, "auto", precision, case.cuda_graphs)
+    return Learner(model, settings, MEMORY)
 
 
 def gradient_error(case: Case, precision: str) -> float:

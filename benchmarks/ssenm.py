@@ -30,18 +30,17 @@ from raymeta.models.ssenm import ADAPT_MIXUP_ALPHA, PLAIN, Parts, Ssenm
 from raymeta.settings.recipe import load_recipe
 from raymeta.workflows.jobs import prepare_job, read_tasks
 
-PAPER = Parts(near=False, joins=False)
 VARIANTS = {
-    "paper": (PAPER, ADAPT_MIXUP_ALPHA),
+    "SSENM": (Parts(), ADAPT_MIXUP_ALPHA),
     "plain head": (PLAIN, 0),
-    "no target memory": (replace(PAPER, target=False), ADAPT_MIXUP_ALPHA),
-    "no semantic memory": (replace(PAPER, semantic=False), ADAPT_MIXUP_ALPHA),
-    "no syntactic memory": (replace(PAPER, syntactic="none"), ADAPT_MIXUP_ALPHA),
-    "GCN": (replace(PAPER, syntactic="gcn"), ADAPT_MIXUP_ALPHA),
-    "no mixup": (PAPER, 0),
-    "near and joins": (Parts(), ADAPT_MIXUP_ALPHA),
-    "near": (Parts(joins=False), ADAPT_MIXUP_ALPHA),
-    "joins": (Parts(near=False), ADAPT_MIXUP_ALPHA),
+    "no target memory": (Parts(target=False), ADAPT_MIXUP_ALPHA),
+    "no semantic memory": (Parts(semantic=False), ADAPT_MIXUP_ALPHA),
+    "no syntactic memory": (Parts(syntactic="none"), ADAPT_MIXUP_ALPHA),
+    "GCN": (Parts(syntactic="gcn"), ADAPT_MIXUP_ALPHA),
+    "no mixup": (Parts(), 0),
+    "near": (Parts(near=True), ADAPT_MIXUP_ALPHA),
+    "joins": (Parts(joins=True), ADAPT_MIXUP_ALPHA),
+    "near and joins": (Parts(near=True, joins=True), ADAPT_MIXUP_ALPHA),
 }
 
 

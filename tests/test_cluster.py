@@ -19,7 +19,7 @@ from ray.cluster_utils import Cluster
 from ray.core.generated import autoscaler_pb2
 
 from raymeta.cluster import connection
-from raymeta.cluster.placement import Node, place, transport_for
+from raymeta.cluster.placement import Node, place
 from raymeta.runs.folder import Run
 from raymeta.settings.recipe import Training
 from raymeta.settings.yaml_files import read_yaml, write_yaml
@@ -170,5 +170,3 @@ def test_an_empty_autoscaling_cluster_is_asked_for_the_gpus_it_can_launch(monkey
     settings = Training(outer={"tasks_per_step": 16})
     placement = place(settings, connection.possible_nodes(), fixed=False)
     assert (placement.workers, placement.gpus, placement.cpus) == (8, 1, 8)
-    assert transport_for(settings, placement) == "collective"
-    assert transport_for(settings, place(settings, [Node(8, 0)], fixed=True)) == "object_store"

@@ -100,7 +100,8 @@ def test_every_model_and_algorithm_agrees_with_the_cpu(kind, algorithm):
 
 def many_episodes(model, algorithm, memory_bytes=2**34, lanes=None, lr=0.05):
     """Two shapes, each seen often enough to be replayed in every lane."""
-    learner = Learner(model, LearnerSettings(algorithm, lr, 2, False, "float32"), memory_bytes)
+    settings = LearnerSettings(algorithm, lr, 2, False, "float32", cuda_graphs=True)
+    learner = Learner(model, settings, memory_bytes)
     learner.lanes = learner.lanes[:lanes]
     sums = learner.layout.zeros(learner.weights, learner.inner.device)
     work = [(RandomText(), Episode(0, (2 + key % 3 // 2,) * 3, (key,), 1)) for key in range(41)]

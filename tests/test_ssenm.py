@@ -20,8 +20,10 @@ from raymeta.data.mentions import clean, find_targets
 from raymeta.data.selection import select
 from raymeta.meta.algorithms import ALGORITHMS
 from raymeta.meta.blocks import blocks_for
+from raymeta.meta.finetune import Finetuning, finetune
 from raymeta.meta.inner import SeededBatch
 from raymeta.meta.learner import Learner
+from raymeta.meta.update import Schedule
 from raymeta.models.joining import with_rivals
 from raymeta.models.pretrained import load_encoder
 from raymeta.models.ssenm import Parts, Ssenm
@@ -203,6 +205,18 @@ def test_a_joined_row_keeps_its_label_target_and_graph(encoder, limit):
     assert seen == {f"[CLS] {own} [SEP] firm [SEP]" for own in sentences[: 1 if limit == 10 else 3]}
 
 
+@pytest.mark.parametrize("joins", [False, True])
+def test_fine_tuning_joins_rows_only_if_asked(encoder, joins):
+    rows, head, lengths = two_sided_rows(20), Head("h", None, mean=3, scale=2), []
+    tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
+    tokens = align(tokenizer, rows.text.tolist(), rows.company.tolist(), 64).tokens
+    model = Ssenm(load_encoder(encoder), [head], parts=Parts(near=joins, joins=joins))
+    model.encoder.register_forward_pre_hook(lambda _, own: lengths.extend(own[0].lengths))
+    settings = Finetuning(Schedule(1e-4, 3, 0, 1), len(rows))
+    finetune(model, TextBatch(tokens, rows.label.to_numpy(float), head), settings, 0)
+    assert len(lengths) == 3 * len(rows) and (max(lengths) > tokens.lengths.max()) == joins
+
+
 def test_the_second_order_gradient_matches_finite_differences(encoder):
     rows, head = two_sided_rows(3), Head("h", None, mean=3, scale=2)
     tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
@@ -239,7 +253,8 @@ def target_recipe(encoder, tmp_path_factory):
     "setting",
     [
         *(f"algorithm={name}" for name in ALGORITHMS),
-        *(f"ssenm.{part}=false" for part in ("target", "semantic", "mlp", "near")),
+        *(f"ssenm.{part}=false" for part in ("target", "semantic", "mlp")),
+        "ssenm.near=true",
         *(f"ssenm.syntactic={kind}" for kind in ("gcn", "none")),
         "ssenm={target: false, semantic: false, syntactic: none, mlp: false}",
     ],

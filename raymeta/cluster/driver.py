@@ -12,7 +12,7 @@ from typing import Any
 from raymeta.cluster.collective import Collective
 from raymeta.cluster.connection import placed
 from raymeta.cluster.deadlines import Deadlines
-from raymeta.cluster.placement import Placement, transport_for
+from raymeta.cluster.placement import Placement
 from raymeta.cluster.pool import ActorPool
 from raymeta.cluster.signals import deferred_signals
 from raymeta.cluster.transport import ObjectStore, Snapshot, Transport
@@ -71,7 +71,7 @@ class Driver:
         return weights_of(state) if state else None
 
     def _loop(self, stack: ExitStack, placement: Placement, on_score: OnScore) -> None:
-        steps, kind = self.plan.schedule.steps, _TRANSPORTS[transport_for(self.settings, placement)]
+        steps, kind = self.plan.schedule.steps, _TRANSPORTS[self.settings.transport]
         keep_freed_memory()
         stop_if_asked = stack.enter_context(deferred_signals())
 

@@ -87,13 +87,6 @@ def _gpus_each(settings: Training, gpus: float) -> float:
     return each
 
 
-def transport_for(settings: Training, placement: Placement) -> str:
-    """On GPUs, a trip through the driver would take longer than a step's episodes."""
-    if settings.transport != "auto":
-        return settings.transport
-    return "collective" if placement.gpus == 1 else "object_store"
-
-
 def graph_budget_bytes(placement: Placement) -> int:
     """What one actor on this node may spend on an episode's graphs."""
     if placement.gpus:

@@ -37,6 +37,7 @@ class LearnerSettings:
     inner_steps: int
     recompute: bool | Literal["auto"] = "auto"
     precision: Precision = "auto"
+    cuda_graphs: bool = False
 
     @property
     def steps_to_adapt(self) -> InnerSteps:
@@ -93,8 +94,8 @@ class Learner:
         self.layout = BlockLayout(model)
         self.weights = self.layout.flatten(model)
         self.layout.attach(model, self.weights)
-        device = self.inner.device
-        self.lanes = [Lane(device) for _ in range(_LANES if device.type == "cuda" else 0)]
+        self.replays = settings.cuda_graphs and self.inner.device.type == "cuda"
+        self.lanes = [Lane(self.inner.device) for _ in range(_LANES if self.replays else 0)]
 
     def add_gradients(
         self, work: Sequence[tuple[Task, Episode]], sums: Blocks
@@ -110,7 +111,7 @@ class Learner:
             with _naming_lack_of_memory(task):
                 begun.append(self._begin(task, episode, len(begun)))
             if len(begun) >= len(self.lanes) or count == len(work):
-                if self.inner.device.type == "cuda":
+                if self.replays:
                     torch.cuda.synchronize()
                 losses += [self._add(own, sums) for own in begun]
                 begun.clear()
@@ -130,7 +131,7 @@ class Learner:
         # Recomputing draws twice from one seed, which a recording cannot, and needs the memory.
         room = 0 if attempts[0] in RECOMPUTED.values() else self.memory_bytes // max(1, needed)
         del self.lanes[room:]
-        if fixed := self.inner.device.type == "cuda" and self.model.fixed(batches):
+        if fixed := self.replays and self.model.fixed(batches):
             batches, rows = fixed, {name: _padded(index) for name, index in rows.items()}
         works = [partial(self._differentiate, algorithm, blocks) for algorithm in attempts]
         if fixed and lane < len(self.lanes):

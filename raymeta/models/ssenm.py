@@ -29,11 +29,11 @@ class Parts:
     syntactic: Literal["egcn", "gcn", "none"] = "egcn"
     mlp: bool = True
     # These two are not in the paper.
-    near: bool = True
-    joins: bool = True
+    near: bool = False
+    joins: bool = False
 
 
-PLAIN = Parts(target=False, semantic=False, syntactic="none", mlp=False, near=False, joins=False)
+PLAIN = Parts(target=False, semantic=False, syntactic="none", mlp=False)
 
 
 @dataclass(frozen=True)

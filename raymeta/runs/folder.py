@@ -21,7 +21,8 @@ Kind = Literal["run", "sweep", "comparison"]
 # These change where and how fast a run goes, not what it computes. Data and encoders are
 # compared by their content instead.
 _FREE_ON_RESUME = re.compile(
-    r"workers|gpus_per_worker|transport|deadline_seconds|checkpoints\..*|inner\.recompute"
+    r"workers|gpus_per_worker|cuda_graphs|transport|deadline_seconds"
+    r"|checkpoints\..*|inner\.recompute"
     r"|encoder|\w+\.\d+\.(path|dataset|prices)"
 )
 

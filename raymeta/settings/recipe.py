@@ -62,8 +62,8 @@ class SsenmParts(Section):
     semantic: bool = True
     syntactic: Literal["egcn", "gcn", "none"] = "egcn"
     mlp: bool = True
-    near: bool = True
-    joins: bool = True
+    near: bool = False
+    joins: bool = False
 
 
 class StockShape(Section):
@@ -85,7 +85,8 @@ class Training(Section):
     workers: Count | Literal["auto"] = "auto"
     gpus_per_worker: Annotated[Rate, Field(le=1)] | Literal["auto"] = "auto"
     precision: Literal["auto", "float32", "bf16"] = "auto"
-    transport: Literal["auto", "object_store", "collective"] = "auto"
+    cuda_graphs: bool = False
+    transport: Literal["object_store", "collective"] = "object_store"
     deadline_seconds: Positive | Literal["auto"] = "auto"
     seed: Natural = 0
 

@@ -55,7 +55,12 @@ def make_plan(settings: Training, tasks: Sequence[Task], held_out: Sequence[Task
         sampler,
         Schedule(outer.lr, steps, outer.warmup, outer.clip_norm, outer.rates_lr),
         LearnerSettings(
-            settings.algorithm, inner.lr, inner.steps, inner.recompute, settings.precision
+            settings.algorithm,
+            inner.lr,
+            inner.steps,
+            inner.recompute,
+            settings.precision,
+            settings.cuda_graphs,
         ),
         episodes,
         frozenset(-(-steps * time // times) for time in range(1, times + 1)),
