@@ -57,10 +57,12 @@ class InnerLoop:
         moving = [name for name in weights if name != RATES and name in (self.only or weights)]
         # It also deep-copies the optimiser's parameters, so it gets empty stand-ins.
         stand_ins = [torch.empty(0) for _ in moving]
+        rates = self._rates(weights, moving, rows.step)
+        groups = [stand_ins] if len(rates) == 1 else [[stand_in] for stand_in in stand_ins]
         optimiser = higher.get_diff_optim(
-            torch.optim.SGD([{"params": [stand_in]} for stand_in in stand_ins]),
+            torch.optim.SGD([{"params": group} for group in groups]),
             stand_ins,
-            override={"lr": self._rates(weights, moving, rows.step)},
+            override={"lr": rates},
             track_higher_grads=keep_graph,
         )
         stepped = optimiser.step(self.loss(weights, rows), [weights[name] for name in moving])
