@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from raymeta.meta.inner import InnerLoop, SeededBatch, Weights, gradient, leaves, pull_back
+from raymeta.meta.inner import InnerLoop, SeededBatch, Weights, gradient, leaves
 
 Algorithm = Callable[
     [InnerLoop, Weights, Sequence[SeededBatch], SeededBatch], tuple[Tensor, Weights]
@@ -29,12 +29,19 @@ def maml_recomputed(
     """
     path = [start]
     for rows in support:
-        path.append(inner.step(path[-1], rows, keep_graph=False))
+        path.append(leaves(_compacted(inner.step(path[-1], rows, keep_graph=False))))
     loss, grads = maml(inner, path.pop(), [], query)
     for rows in reversed(support):
-        weights = leaves(path.pop())
-        grads = pull_back(grads, inner.step(weights, rows, keep_graph=True), weights)
+        grads = _compacted(grads)
+        grads = inner.pull_back(grads, path.pop(), rows)
     return loss, grads
+
+
+def _compacted(weights: Weights) -> Weights:
+    """In one buffer. Scattered, they would break up the memory that the next graph needs."""
+    flat = torch.cat([own.detach().flatten() for own in weights.values()])
+    parts = flat.split([own.numel() for own in weights.values()])
+    return {name: part.view_as(weights[name]) for name, part in zip(weights, parts, strict=True)}
 
 
 def fomaml(

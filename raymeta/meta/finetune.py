@@ -94,9 +94,10 @@ def _descend(
             if not batches:
                 count = -(-len(rows) // settings.batch_size)
                 batches = np.array_split(rng.permutation(len(rows)), count)
-            drawn = model.varied(rows.take(batches.pop()), rng)
+            batch = drawn = model.varied(rows.take(batches.pop()), rng)
             own = np.arange(rank, len(drawn), size)
-            batch = drawn.take(own if len(own) else np.array([0]))  # an idle one still takes part
+            if parallel:  # a process without rows still takes part
+                batch = drawn.take(own if len(own) else np.array([0]))
             with autocast(device, settings.precision):
                 loss = model.loss(forward(batch), batch)
             (loss * (size * len(own) / len(drawn))).backward()

@@ -3,11 +3,13 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import higher
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
 from raymeta.meta.devices import Precision, Seed, autocast, seeded
 from raymeta.models.rates import RATES, head_parameters
@@ -23,6 +25,30 @@ class SeededBatch:
     batch: Batch
     seed: Seed
     step: int = 0  # its place in the episode, which picks the learned rates
+
+
+class _Descent(higher.optim.DifferentiableOptimizer):
+    """SGD on a loss that is already multiplied by minus the rate.
+
+    higher's own multiplies every gradient instead: two more passes over the weights, and a copy.
+    """
+
+    def __init__(self, count: int, keep_graph: bool) -> None:
+        places = list(range(count))  # stand in for the weights, which higher would deep-copy
+        template = SimpleNamespace(param_groups=[{"params": places}], state={})
+        super().__init__(
+            template,
+            places,
+            track_higher_grads=keep_graph,
+            grad_callback=lambda grads: [[grad] for grad in grads],  # to free each once it is used
+        )
+
+    def _update(self, grouped_grads: list[list[list[Tensor | None]]], **unused: Any) -> None:
+        (group,), (boxes,) = self.param_groups, grouped_grads
+        weights, factors = group["params"], group["factors"]
+        for place, box in enumerate(boxes):
+            if (grad := box.pop()) is not None:
+                weights[place] = weights[place] + (grad * factors[place] if factors else grad)
 
 
 class InnerLoop:
@@ -55,18 +81,20 @@ class InnerLoop:
         """One step. With `keep_graph`, the result is a differentiable function of `weights`."""
         # higher differentiates all that it is given, so what stays still is left out.
         moving = [name for name in weights if name != RATES and name in (self.only or weights)]
-        # It also deep-copies the optimiser's parameters, so it gets empty stand-ins.
-        stand_ins = [torch.empty(0) for _ in moving]
-        rates = self._rates(weights, moving, rows.step)
-        groups = [stand_ins] if len(rates) == 1 else [[stand_in] for stand_in in stand_ins]
-        optimiser = higher.get_diff_optim(
-            torch.optim.SGD([{"params": group} for group in groups]),
-            stand_ins,
-            override={"lr": rates},
-            track_higher_grads=keep_graph,
+        stepped = _Descent(len(moving), keep_graph).step(
+            -self.lr * self.loss(weights, rows),
+            [weights[name] for name in moving],
+            override={"factors": [self._factors(weights, moving, rows.step)]},
         )
-        stepped = optimiser.step(self.loss(weights, rows), [weights[name] for name in moving])
         return weights | dict(zip(moving, stepped, strict=True))
+
+    def pull_back(self, grads: Weights, weights: Weights, rows: SeededBatch) -> Weights:
+        """Turn a gradient at the weights after a step on `rows` into one at `weights`."""
+        start = leaves(weights)
+        # Only the graph is needed, so the stepped weights themselves are let go.
+        ends = list(map(get_gradient_edge, self.step(start, rows, keep_graph=True).values()))
+        pulled = torch.autograd.grad(ends, list(start.values()), [grads[name] for name in start])
+        return dict(zip(start, pulled, strict=True))
 
     def adapt(
         self, weights: Weights, support: Sequence[SeededBatch], *, keep_graph: bool
@@ -85,12 +113,13 @@ class InnerLoop:
             model.get_parameter(name).data = value.detach()
         return model
 
-    def _rates(self, weights: Weights, names: Sequence[str], step: int) -> list[Any]:
+    def _factors(self, weights: Weights, names: Sequence[str], step: int) -> list[Tensor] | None:
+        """Each weight's learned rate, as a multiple of `lr`."""
         if RATES not in weights:
-            return [self.lr]
+            return None
         layout: Any = self.model.inner_rates
-        rates = (self.lr * weights[RATES][min(step, len(weights[RATES]) - 1)].exp()).unbind()
-        return [rates[layout.column(name)] for name in names]
+        factors = weights[RATES][min(step, len(weights[RATES]) - 1)].exp().unbind()
+        return [factors[layout.column(name)] for name in names]
 
 
 def leaves(weights: Mapping[str, Tensor]) -> Weights:
@@ -101,11 +130,3 @@ def gradient(loss: Tensor, weights: Weights) -> Weights:
     """Weights that the loss does not depend on, such as a pooler's, get zeros."""
     grads = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
     return dict(zip(weights, grads, strict=True))
-
-
-def pull_back(grads: Weights, stepped: Weights, start: Weights) -> Weights:
-    """Turn a gradient with respect to `stepped` into one with respect to `start`."""
-    pulled = torch.autograd.grad(
-        list(stepped.values()), list(start.values()), [grads[name] for name in stepped]
-    )
-    return dict(zip(start, pulled, strict=True))

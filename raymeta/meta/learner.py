@@ -80,10 +80,12 @@ def _unless_out_of_memory() -> Iterator[None]:
 
 @contextmanager
 def _naming_lack_of_memory(task: Task) -> Iterator[None]:
-    with _unless_out_of_memory():
+    try:
         yield
-        return
-    raise RaymetaError(f"Task {task.name!r} ran out of memory. {MEMORY_REMEDY}")
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise RaymetaError(f"Task {task.name!r} ran out of memory. {MEMORY_REMEDY}") from error
 
 
 class Learner:
@@ -127,18 +129,15 @@ class Learner:
         blocks = blocks_for([task.head])
         batches, rows = self.model.narrow(self._moved(task.sample(rng, episode.sizes)))
         seeds = [int(rng.integers(2**63)) for _ in batches]
-        attempts, needed = self._attempts(batches), self.episode_bytes(batches)
-        # Recomputing draws twice from one seed, which a recording cannot, and needs the memory.
-        room = 0 if attempts[0] in RECOMPUTED.values() else self.memory_bytes // max(1, needed)
-        del self.lanes[room:]
-        if fixed := self.replays and self.model.fixed(batches):
+        works = [partial(self._differentiate, own, blocks) for own in self._attempts(batches)]
+        if self.replays and (fixed := self.model.fixed(batches)):
+            del self.lanes[self._room_for(batches) :]
             batches, rows = fixed, {name: _padded(index) for name, index in rows.items()}
-        works = [partial(self._differentiate, algorithm, blocks) for algorithm in attempts]
-        if fixed and lane < len(self.lanes):
-            with _unless_out_of_memory():
-                outputs = self.lanes[lane].start(task.head, works[0], (batches, rows), seeds)
-                return _Begun(blocks, rows, outputs)
-            self.lanes.clear()
+            if lane < len(self.lanes):
+                with _unless_out_of_memory():
+                    outputs = self.lanes[lane].start(task.head, works[0], (batches, rows), seeds)
+                    return _Begun(blocks, rows, outputs)
+                self.lanes.clear()
         for work in works[:-1]:
             with _unless_out_of_memory():
                 return _Begun(blocks, rows, work((batches, rows), seeds))
@@ -195,6 +194,12 @@ class Learner:
         if name == "maml":
             return sum(graphs)
         return (sum(graphs) if name in ("anil", "r2d2") else max(graphs)) // 2
+
+    def _room_for(self, batches: Sequence[Batch]) -> int:
+        """In lanes. Recomputing draws twice from one seed, which a recording cannot."""
+        if self._attempts(batches)[0] in RECOMPUTED.values():
+            return 0
+        return self.memory_bytes // max(1, self.episode_bytes(batches))
 
     def _moved(self, batches: Sequence[Batch]) -> list[Batch]:
         return tree_map_only(Tensor, lambda value: value.to(self.inner.device), list(batches))

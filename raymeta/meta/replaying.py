@@ -50,9 +50,11 @@ class Lane:
         self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):
             results = work(inputs, seeds)
+            for name, own in results.items():
+                if (name, own.shape) not in self.buffers:
+                    self.buffers[name, own.shape] = own.new_empty(own.shape)
             self.outputs[key] = {
-                name: self.buffers.setdefault((name, own.shape), own.new_empty(own.shape))
-                for name, own in results.items()
+                name: self.buffers[name, own.shape] for name, own in results.items()
             }
             _copy(results, self.outputs[key])
         self.stream.synchronize()

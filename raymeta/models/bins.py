@@ -23,8 +23,10 @@ class Bins(NamedTuple):
     owners: Tensor  # each token's row; filler belongs to one row past the last
     firsts: Tensor  # for each row, the slot of its first token
 
-    def mask(self) -> Tensor:
-        apart = self.owners[:, None, :, None] != self.owners[:, None, None, :]
+    def mask(self, heads: int) -> Tensor:
+        """[bins * heads, length, length]."""
+        owners = self.owners[:, None].expand(-1, heads, -1).flatten(0, 1)
+        apart = owners[:, :, None] != owners[:, None, :]
         return torch.where(apart, -torch.inf, 0.0)
 
 

@@ -59,6 +59,10 @@ class Encoder(nn.Module):
         return self.transformer.get_input_embeddings()
 
     @property
+    def _heads(self) -> int:
+        return self.transformer.config.num_attention_heads
+
+    @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
@@ -69,7 +73,7 @@ class Encoder(nn.Module):
     def pooled(self, tokens: Tokens | Bins, pooling: Pooling) -> Tensor:
         if isinstance(tokens, Bins):
             ids, segments, positions, owners, firsts = tokens
-            states = self._packed_states(ids, segments, positions, tokens.mask())
+            states = self._packed_states(ids, segments, positions, tokens.mask(self._heads))
         else:
             states = self(tokens)
             owners, firsts = self._tensor(tokens.owners), self._tensor(tokens.offsets[:-1])
@@ -96,7 +100,7 @@ class Encoder(nn.Module):
             lengths = np.full_like(lengths, lengths.max())
         # Floats that a layer keeps, fitted to the memory measured for BERT's shape.
         states = 52 * self.width * lengths.sum()
-        attention = 8 * config.num_attention_heads * np.square(lengths).sum()
+        attention = 8 * self._heads * np.square(lengths).sum()
         return int(4 * config.num_hidden_layers * (states + attention))
 
     def narrow(self, batches: Sequence[Tokens]) -> tuple[Sequence[Tokens], Tensor | None]:
@@ -128,7 +132,7 @@ class Encoder(nn.Module):
             spread(tokens.segments),
         )
         if layout == "packed":
-            buckets = plan_buckets(tokens.offsets, shape[1], self.device)
+            buckets = plan_buckets(tokens.offsets, shape[1], self._heads, self.device)
             states = self._packed_states(ids, segments, spread(positions), buckets)
         else:
             words = {"input_ids": ids} if layout == "plain" else {"inputs_embeds": self._table(ids)}

@@ -20,43 +20,55 @@ _GELU_CURVATURE = 2 / math.e / math.sqrt(2 * math.pi)
 _layer_norm_backward = torch.ops.aten.native_layer_norm_backward
 
 
-class _Product(torch.autograd.Function):
+def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """`left @ right.T + bias` in float32 by oneDNN.
 
     torch's default, MKL, leaves AVX-512 unused on AMD processors and so takes twice as long.
     """
+    if not right.T.is_contiguous():
+        right = right.contiguous()  # other strides fall to a very slow reference kernel
+    return torch.ops.mkldnn._linear_pointwise.default(left, right, bias, "none", [], "")
 
+
+def _outer_sum(left: Tensor, right: Tensor) -> Tensor:
+    """The outer products of their rows, summed."""
+    return _product(left.flatten(0, -2).T, right.flatten(0, -2).T)
+
+
+class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(left, right)
-        if not right.T.is_contiguous():
-            right = right.contiguous()  # other strides fall to a very slow reference kernel
-        return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+    def forward(ctx: Any, values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(values, weight)
+        return _product(values, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        left, right = ctx.saved_tensors
-        wants_left, wants_right, wants_bias = ctx.needs_input_grad
-        return (
-            _product_like(left, grad, right.T) if wants_left else None,
-            _product_like(right, grad.T, left.T) if wants_right else None,
-            grad.sum(0) if wants_bias else None,
-        )
+        *grads, for_bias = _LinearGradient.apply(grad, *ctx.saved_tensors)
+        return *grads, for_bias if ctx.needs_input_grad[2] else None
 
 
-def _product_like(layout: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right.T`, laid out like `layout` so that adding gradients up stays contiguous."""
-    if layout.is_contiguous():
-        return _Product.apply(left, right, None)
-    return _Product.apply(right, left, None).T
+class _LinearGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, grad: Tensor, values: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
+        ctx.save_for_backward(grad, values, weight)
+        return _product(grad, weight.T), _outer_sum(grad, values), grad.flatten(0, -2).sum(0)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(
+        ctx: Any, outer: Tensor, outer_weight: Tensor, outer_bias: Tensor
+    ) -> tuple[Tensor, ...]:
+        grad, values, weight = ctx.saved_tensors
+        for_grad = _product(outer, weight, outer_bias.contiguous())
+        for_grad += _product(values, outer_weight)
+        return for_grad, _product(grad, outer_weight.T), _outer_sum(grad, outer)
 
 
 class FastLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if not input.is_cpu or input.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
             return super().forward(input)
-        rows = _Product.apply(input.reshape(-1, self.in_features), self.weight, self.bias)
-        return rows.view(*input.shape[:-1], self.out_features)
+        return _Linear.apply(input, self.weight, self.bias)
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:

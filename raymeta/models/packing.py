@@ -20,31 +20,33 @@ _CPU_BUCKET_COST, _GPU_BUCKET_COST = 1_500, 200_000
 class Buckets:
     """Sentences of similar length, padded together for attention alone."""
 
-    sources: Tensor  # for each padded slot, the packed token that fills it
-    slots: Tensor  # for each packed token, its padded slot
-    masks: list[Tensor]  # for each bucket [sentences, 1, 1, length]: 0, or -inf on padding
+    sources: Tensor  # for each padded (sentence, head, position), the packed (token, head)
+    slots: Tensor  # the other way
+    masks: list[Tensor]  # for each bucket [sentences * heads, 1, length]: 0, or -inf on padding
 
 
 def packed_length(tokens: int) -> int:
     return rounded_up(-(-tokens // 16) * 16, 16)
 
 
-def plan_buckets(offsets: np.ndarray, row_length: int, device: torch.device) -> Buckets:
+def plan_buckets(offsets: np.ndarray, row_length: int, heads: int, device: torch.device) -> Buckets:
     lengths = np.diff(offsets)
     order = np.argsort(lengths, kind="stable")
     sources, masks = [], []
-    slots = np.zeros(row_length, dtype=np.int64)  # filler tokens read slot 0; nothing reads them
+    slots = np.zeros(row_length * heads, np.int64)  # filler reads slot 0, and nothing reads it
     filled = 0
     cost = _CPU_BUCKET_COST if device.type == "cpu" else _GPU_BUCKET_COST
     for rows in np.split(order, _cuts(lengths[order], cost)):
         positions = np.arange(lengths[rows].max())
         real = positions < lengths[rows, None]
-        source = offsets[rows, None] + positions * real
+        tokens = offsets[rows, None] + positions * real
+        source = (tokens[:, None] * heads + np.arange(heads)[:, None]).reshape(-1, len(positions))
+        real = real.repeat(heads, 0)
         slots[source[real]] = filled + np.flatnonzero(real)
         filled += real.size
         sources.append(source.ravel())
         mask = np.where(real, np.float32(0), np.float32(-np.inf))
-        masks.append(on_device(mask[:, None, None, :], device))
+        masks.append(on_device(mask[:, None], device))
     return Buckets(
         on_device(np.concatenate(sources), device),
         on_device(slots, device),
@@ -78,32 +80,33 @@ def packed_attention(
 
     Tokens that already lie in bins come with just their mask.
     """
-    if isinstance(buckets, Tensor):
-        return _attend(query, key, value, buckets, scaling, dropout).transpose(1, 2), None
     _, heads, tokens, width = query.shape
-    shapes = [(len(mask), mask.shape[-1], heads, width) for mask in buckets.masks]
+    if isinstance(buckets, Tensor):
+        inputs = (own.flatten(0, 1) for own in (query, key, value))
+        attended = _attend(*inputs, buckets, scaling, dropout)
+        return attended.view(query.shape).transpose(1, 2), None
 
     def by_bucket(states: Tensor) -> list[Tensor]:
-        padded = states.transpose(1, 2).reshape(tokens, -1).index_select(0, buckets.sources)
-        parts = padded.split([sentences * length for sentences, length, *_ in shapes])
-        return [part.view(shape).transpose(1, 2) for part, shape in zip(parts, shapes, strict=True)]
+        padded = states.transpose(1, 2).reshape(-1, width).index_select(0, buckets.sources)
+        parts = padded.split([mask.numel() for mask in buckets.masks])
+        return [own.view(len(m), -1, width) for own, m in zip(parts, buckets.masks, strict=True)]
 
-    attended = [
-        _attend(q, k, v, mask, scaling, dropout).transpose(1, 2).reshape(-1, heads * width)
+    parts = [
+        _attend(q, k, v, mask, scaling, dropout).flatten(0, 1)
         for q, k, v, mask in zip(*map(by_bucket, (query, key, value)), buckets.masks, strict=True)
     ]
-    return torch.cat(attended).index_select(0, buckets.slots).view(1, tokens, heads, width), None
+    return torch.cat(parts).index_select(0, buckets.slots).view(1, tokens, heads, width), None
 
 
 def _attend(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float, dropout: float
 ) -> Tensor:
+    """On [sentences * heads, length, width]."""
     if not torch.is_grad_enabled():  # the fused kernel has no second derivative
-        return nn.functional.scaled_dot_product_attention(
-            query, key, value, mask.to(query.dtype), dropout, scale=scaling
-        )
-    weights = torch.add(mask, query @ key.transpose(2, 3), alpha=scaling).softmax(-1)
-    return (kernels.dropout(weights, dropout) if dropout else weights) @ value
+        inputs = (own[None] for own in (query, key, value, mask.to(query.dtype)))
+        return nn.functional.scaled_dot_product_attention(*inputs, dropout, scale=scaling)[0]
+    weights = torch.add(mask, query.bmm(key.mT), alpha=scaling).softmax(-1)
+    return (kernels.dropout(weights, dropout) if dropout else weights).bmm(value)
 
 
 AttentionInterface.register(PACKED_ATTENTION, packed_attention)
