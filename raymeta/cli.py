@@ -1,6 +1,8 @@
 """The command line. Results go to standard output, progress and errors to standard error."""
 
+import atexit
 import functools
+import gc
 import inspect
 import json
 import logging
@@ -14,6 +16,7 @@ import typer
 
 import raymeta
 from raymeta.errors import Interrupted, RaymetaError
+from raymeta.garbage import make_full_collections_rare
 from raymeta.storage.addresses import same_place
 from raymeta.storage.places import require_vacant
 
@@ -310,6 +313,8 @@ class _StandardError(logging.Handler):
 
 
 def main() -> None:
+    make_full_collections_rare()
+    atexit.register(gc.freeze)  # spares the one at exit too
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.INFO)
     try:

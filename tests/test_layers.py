@@ -6,7 +6,7 @@ PACKAGE = Path(__file__).parent.parent / "raymeta"
 ORDER = [
     *("__main__", "cli", "__init__", "workflows", "comparing", "predicting", "pages", "cluster"),
     *("runs", "market", "data", "settings", "storage", "meta", "models", "expectation", "metrics"),
-    *("progress", "decoding", "files", "fingerprint", "protocol", "batches", "errors"),
+    *("progress", "decoding", "files", "garbage", "fingerprint", "protocol", "batches", "errors"),
 ]
 
 

@@ -23,6 +23,7 @@ class Placement:
     most_workers: int  # once more nodes have joined
     cpus: float  # reserved from Ray; below 1 where workers outnumber this machine's cores
     gpus: float
+    lasting: bool = False  # the actors outlive the run, for the next one in the same process
 
     @property
     def threads(self) -> int:

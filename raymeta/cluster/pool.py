@@ -14,7 +14,7 @@ from raymeta.cluster.connection import live_nodes
 from raymeta.cluster.deadlines import Deadlines
 from raymeta.cluster.placement import Placement
 from raymeta.cluster.rendezvous import GroupBroken
-from raymeta.cluster.worker import Worker
+from raymeta.cluster.worker import Worker, hollow
 from raymeta.errors import RaymetaError, listing
 from raymeta.meta.episodes import Episode
 from raymeta.meta.learner import MEMORY_REMEDY
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 TRIES = 3
 _POLL_SECONDS = 0.1
 _PATIENCE_SECONDS = 60
+# Actors from this process's last trial. A new one would spend seconds on its imports.
+_spares: list[tuple[object, Any]] = []
 
 
 @dataclass(eq=False)
@@ -32,6 +34,7 @@ class Actor:
     handle: Any
     setup: Any  # None once it is ready
     failed_starts: int = 0
+    busy: bool = False
 
 
 @dataclass(eq=False)
@@ -67,15 +70,22 @@ class ActorPool:
         """`while_waiting` is called ten times a second, and may raise to abandon a step."""
         self.worker, self.tasks, self.placement = ray.remote(worker), plan.tasks, placement
         self.deadlines, self.while_waiting = deadlines, while_waiting
-        handles = [self._launch() for _ in range(placement.workers)]  # they load meanwhile
+        self.kind, handles = (worker, placement), []
+        while _spares:
+            kind, handle = _spares.pop()
+            handles.append(handle) if kind == self.kind else ray.kill(handle)
+        handles += [self._launch() for _ in range(len(handles), placement.workers)]
         tasks = [ray.put(task) for task in plan.tasks]
-        self.setup_arguments = (ray.put(model), tasks, plan.learner, placement)
+        self.setup_arguments = (ray.put(hollow(model)), tasks, plan.learner, placement)
         self.actors = [self._set_up(handle) for handle in handles]
         self.room, self.counted_at = placement.workers, -1e9
 
     def close(self) -> None:
         for actor in self.actors:
-            ray.kill(actor.handle)
+            if self.placement.lasting and actor.setup is None and not actor.busy:
+                _spares.append((self.kind, actor.handle))
+            else:
+                ray.kill(actor.handle)
 
     def width(self) -> int:
         """How many actors the live nodes hold. Starts more where nodes have joined."""
@@ -106,9 +116,8 @@ class ActorPool:
         waiting, running = list(calls), dict[Any, tuple[Actor, Call]]()
         while waiting or running:
             if waiting:
-                busy = {actor for actor, _ in running.values()}
                 ready = self._ready_now() if running else self.ready()
-                idle = [actor for actor in ready if actor not in busy]
+                idle = [actor for actor in ready if not actor.busy]
                 for actor, call in zip(idle, list(waiting), strict=False):
                     waiting.remove(call)
                     running[self._send(actor, call)] = actor, call
@@ -168,7 +177,7 @@ class ActorPool:
         return [actor for actor in self.actors if actor.setup is None]
 
     def _send(self, actor: Actor, call: Call) -> Any:
-        call.waited_seconds = 0.0
+        actor.busy, call.waited_seconds = True, 0.0
         return getattr(actor.handle, call.method).remote(*call.arguments)
 
     def _poll(self, running: dict[Any, tuple[Actor, Call]]) -> list[Call]:
@@ -190,6 +199,7 @@ class ActorPool:
             else:
                 continue
             del running[reference]
+            actor.busy = False
             if call.failure:
                 log.warning("A worker %s %s. Starting another.", call.failure, self._work(call))
                 call.misses += 1

@@ -106,7 +106,7 @@ def run_trials(
         watch = _Watch([search.flush, stop_if_asked, check], stop_file, search)
 
         def trial(config: dict[str, Any]) -> None:
-            context = TrialContext(config, placement_of(config), stop_file)
+            context = TrialContext(config, replace(placement_of(config), lasting=True), stop_file)
             try:
                 context.check()
                 run_trial(context)

@@ -1,5 +1,6 @@
 """The actor: it owns tasks, runs their episodes and sums its own gradients."""
 
+import copy
 import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import ray
 import torch
 
 from raymeta.cluster.placement import Placement, graph_budget_bytes
+from raymeta.garbage import make_full_collections_rare
 from raymeta.meta.blocks import Blocks, blocks_for
 from raymeta.meta.devices import keep_freed_memory
 from raymeta.meta.episodes import Episode
@@ -25,6 +27,9 @@ class Losses(NamedTuple):
 
 
 class Worker:
+    def __init__(self) -> None:
+        make_full_collections_rare()
+
     def setup(
         self,
         model: Model,
@@ -32,7 +37,8 @@ class Worker:
         settings: LearnerSettings,
         placement: Placement,
     ) -> None:
-        """Not the constructor: Ray cannot restart an actor with large constructor arguments."""
+        """Begins a run. Not the constructor, since a sweep's trials hand their actors on."""
+        vars(self).clear()
         torch.set_num_threads(placement.threads)
         keep_freed_memory()
         model = model.to("cuda" if placement.gpus else "cpu")
@@ -68,6 +74,15 @@ class Worker:
         if episode.task not in self.tasks:
             self.tasks[episode.task] = ray.get(self.task_refs[episode.task])
         return self.tasks[episode.task]
+
+
+def hollow(model: Model) -> Model:
+    """A copy to send to actors. Its trainable weights take no room: they travel with the work."""
+    stand_ins = {
+        id(own): torch.nn.Parameter(own.new_zeros(()).expand_as(own)) if own.requires_grad else own
+        for own in model.parameters()
+    }
+    return copy.deepcopy(model, stand_ins)
 
 
 def as_arrays(tensors: Mapping[str, torch.Tensor]) -> Arrays:

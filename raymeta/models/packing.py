@@ -82,8 +82,8 @@ def packed_attention(
     """
     _, heads, tokens, width = query.shape
     if isinstance(buckets, Tensor):
-        inputs = (own.flatten(0, 1) for own in (query, key, value))
-        attended = _attend(*inputs, buckets, scaling, dropout)
+        q, k, v = (own.flatten(0, 1) for own in (query, key, value))
+        attended = _attend(q, k, v, buckets, scaling, dropout)
         return attended.view(query.shape).transpose(1, 2), None
 
     def by_bucket(states: Tensor) -> list[Tensor]:
@@ -103,8 +103,9 @@ def _attend(
 ) -> Tensor:
     """On [sentences * heads, length, width]."""
     if not torch.is_grad_enabled():  # the fused kernel has no second derivative
-        inputs = (own[None] for own in (query, key, value, mask.to(query.dtype)))
-        return nn.functional.scaled_dot_product_attention(*inputs, dropout, scale=scaling)[0]
+        return nn.functional.scaled_dot_product_attention(
+            query[None], key[None], value[None], mask[None].to(query.dtype), dropout, scale=scaling
+        )[0]
     weights = torch.add(mask, query.bmm(key.mT), alpha=scaling).softmax(-1)
     return (kernels.dropout(weights, dropout) if dropout else weights).bmm(value)
 

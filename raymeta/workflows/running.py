@@ -35,7 +35,6 @@ def carry_out(
         final = driver.train()
         for name, weights in (("best", driver.best_weights()), ("model", final)):
             if weights:
-                # Not earlier: on its way to the actors, each view would be pickled whole.
                 driver.layout.attach(model, weights)
             if weights and not (folder.path / name / MANIFEST).is_file():
                 remove(folder.path / name)  # an upload may have been cut short
