@@ -167,6 +167,7 @@ def test_an_error_is_one_line_without_a_traceback(tmp_path):
         ("raymeta.cli, raymeta.workflows.training", "torch pandas ray"),
         ("raymeta.meta.plan, raymeta.meta.finetune, raymeta.models.saving", "ray ruamel datasets"),
         ("raymeta.predicting.predictor, raymeta.workflows.checking", "ray"),
+        ("raymeta.cluster.collective, raymeta.models.text, raymeta.data.text_task", "pandas"),
     ],
 )
 def test_what_each_layer_imports(modules, unwanted):

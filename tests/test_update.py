@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from raymeta.batches import Head, TextBatch, Tokens
 from raymeta.cluster.assignment import assign
 from raymeta.cluster.placement import Node, place
-from raymeta.data.tasks import TextTask
+from raymeta.data.text_task import TextTask
 from raymeta.errors import RaymetaError
 from raymeta.meta.episodes import Episode, Sampler
 from raymeta.meta.update import OuterUpdate, Schedule, initial_state

@@ -95,8 +95,9 @@ def _start_private_ray() -> None:
         mock.patch.dict(os.environ, _PRIVATE_RAY),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         mock.patch.object(node.Node, "start_api_server"),
-        mock.patch.object(node.Node, "start_monitor"),  # the autoscaler: one node needs none
-        mock.patch.object(node.Node, "start_log_monitor"),  # it forwards logs that are not shown
+        # The autoscaler and log forwarding would only take time.
+        mock.patch.object(node.Node, "start_monitor"),
+        mock.patch.object(node.Node, "start_log_monitor"),
     ):
         ray.init(
             address="local",

@@ -12,7 +12,7 @@ from raymeta.data.corpora import available_splits
 from raymeta.data.inputs import open_input
 from raymeta.data.rows import Rows, read_rows
 from raymeta.data.selection import split_hashes
-from raymeta.data.tasks import TextTask
+from raymeta.data.text_task import TextTask
 from raymeta.errors import RaymetaError
 from raymeta.market.selection import StockSelection
 from raymeta.market.stocks import is_market, open_market
