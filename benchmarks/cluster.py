@@ -8,7 +8,6 @@ Needs RAYMETA_DATA and an idle machine.
 """
 
 import argparse
-import multiprocessing
 import tempfile
 import threading
 import time
@@ -20,12 +19,12 @@ from unittest import mock
 import psutil
 import ray
 import torch
+from contenders import peak_flops
 
 import raymeta
 from raymeta.cluster import connection
 from raymeta.cluster.placement import Node
 from raymeta.meta.update import OuterUpdate, Schedule, initial_state
-from raymeta.models.kernels import FastLinear
 
 MIXED = {
     # A row has about 13, 11, 53 and 68 tokens.
@@ -47,15 +46,8 @@ def steps(*overrides: str, workers: int, output: str | None = None) -> list[dict
         return run.metrics[3:]
 
 
-def _products_a_second(_: int) -> float:
-    torch.set_num_threads(1)
-    layer, rows = FastLinear(384, 1536).requires_grad_(False), torch.randn(1024, 384)
-    return 600 / timeit.timeit(lambda: layer(rows), number=600)
-
-
 def scaling() -> None:
-    with multiprocessing.get_context("spawn").Pool(2) as pool:
-        _, one, two = (sum(pool.map(_products_a_second, range(n), 1)) for n in (2, 1, 2))
+    one, two = peak_flops(1), peak_flops(2)
     print(f"The machine itself: two processes do {two / one:.2f} times one's matrix products")
     alone = None
     for transport, workers in [("object_store", 1), ("object_store", 2), ("collective", 2)]:

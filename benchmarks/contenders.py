@@ -6,6 +6,7 @@ The peers are as their docs write them, but "by length" also gets raymeta's allo
 import multiprocessing
 import resource
 import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -17,8 +18,12 @@ import transformers
 from peers import PEERS, PaddedClassifier
 
 import raymeta
+from raymeta.batches import TextBatch
 from raymeta.meta.devices import keep_freed_memory
+from raymeta.meta.episodes import Episode
 from raymeta.meta.learner import Learner
+from raymeta.meta.plan import Plan
+from raymeta.models.kernels import FastLinear
 from raymeta.settings.recipe import Recipe
 from raymeta.workflows.jobs import prepare_job, read_tasks
 
@@ -30,6 +35,41 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def peak_bytes() -> int:
     return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _flops(_: int) -> float:
+    keep_freed_memory()
+    torch.set_num_threads(1)
+    layer, rows = FastLinear(384, 1536).requires_grad_(False), torch.randn(1024, 384)
+    seconds = np.median(timeit.repeat(lambda: layer(rows), number=30, repeat=20)) / 30
+    return 2 * len(rows) * layer.weight.numel() / seconds
+
+
+def peak_flops(cores: int) -> float:
+    """Of the fastest float32 matrix product known here, on a shape that suits it."""
+    with multiprocessing.get_context("spawn").Pool(cores) as pool:
+        return sum(pool.map(_flops, range(cores), 1))
+
+
+def step_flops(recipe: Recipe) -> list[int]:
+    """In the encoder's linear layers, on real tokens."""
+    plan = prepare_job(recipe, read_tasks(recipe, None)).plan
+    config = transformers.AutoConfig.from_pretrained(recipe.encoder)
+    weights = 12 * config.hidden_size**2 * config.num_hidden_layers
+    # Products for a gradient, and for a gradient that is differentiated again.
+    products = [9 if recipe.algorithm == "maml" else 3] * recipe.inner.steps + [3]
+    return [
+        sum(
+            2 * weights * count * len(batch.tokens.ids)
+            for episode in plan.sampler.episodes(step)
+            for count, batch in zip(products, _batches(plan, episode), strict=True)
+        )
+        for step in range(1, plan.schedule.steps + 1)
+    ]
+
+
+def _batches(plan: Plan, episode: Episode) -> list[TextBatch]:
+    return plan.tasks[episode.task].sample(np.random.default_rng(episode.key), episode.sizes)
 
 
 def peer_steps(name: str, recipe: Recipe) -> tuple[list[float], int]:
@@ -44,8 +84,7 @@ def peer_steps(name: str, recipe: Recipe) -> tuple[list[float], int]:
     for step in range(1, plan.schedule.steps + 1):
         started = time.perf_counter()
         for episode in plan.sampler.episodes(step):
-            rng = np.random.default_rng(episode.key)
-            run_episode(model, plan.tasks[episode.task].sample(rng, episode.sizes), recipe.inner.lr)
+            run_episode(model, _batches(plan, episode), recipe.inner.lr)
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         outer.step()
         outer.zero_grad()

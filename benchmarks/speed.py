@@ -19,7 +19,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from contenders import in_new_process, learner_memory, peer_steps, predict_seconds
+from contenders import (
+    in_new_process,
+    learner_memory,
+    peak_flops,
+    peer_steps,
+    predict_seconds,
+    step_flops,
+)
 from peers import PEERS
 
 import raymeta
@@ -46,7 +53,7 @@ def show(lines: list[dict]) -> None:
     print(pd.DataFrame(lines).round(2).to_string(index=False), "\n", flush=True)
 
 
-def recipe(encoder: str, tasks: list[dict], batch: int, steps: int = 3, **more: object) -> dict:
+def recipe(encoder: str, tasks: list[dict], batch: int, steps: int = 4, **more: object) -> dict:
     sizes = {"inner": {"batch_size": batch}, "outer": {"steps": steps, "tasks_per_step": 2}}
     return {"encoder": encoder, "tasks": tasks, "workers": 2, **sizes, **more}
 
@@ -65,8 +72,8 @@ def cases(folder: Path) -> dict[str, dict]:
         "short posts": recipe(MINI, posts, 32),
         "long pairs": recipe(MINI, [{"corpus": "glue/rte"}], 8),
         "equal lengths": recipe(MINI, [{"path": str(folder / "equal.csv")}], 16),
-        "tiny, 2 tasks": recipe(TINY, two, 32, 12),
-        "tiny, 1,000 tasks": recipe(TINY, groups, 16, 12),
+        "tiny, 2 tasks": recipe(TINY, two, 32, 40),
+        "tiny, 1,000 tasks": recipe(TINY, groups, 16, 40),
         "BERT-Base": recipe(BASE, [{"corpus": "semeval/headlines"}], 8),
         "first order": recipe(MINI, posts, 32, algorithm="fomaml"),
     }
@@ -83,7 +90,9 @@ def episodes(folder: Path) -> None:
         whole = timed(*RAYMETA, "train", folder / "recipe.yaml", "--output", folder / str(place))
         steps = [record["seconds"] for record in Run(folder / str(place)).metrics]
         line = {"case": name, "raymeta": np.mean(steps[1:]), "the rest": whole - sum(steps)}
-        checked = load_recipe(values)
+        checked, peak = load_recipe(values), peak_flops(2)
+        floor = np.mean(in_new_process(step_flops, checked)[1:]) / peak
+        line |= {"peak GFLOP/s": peak / 1e9, "of peak": floor / line["raymeta"]}
         for peer in PEERS[checked.algorithm]:
             line[peer] = np.mean(in_new_process(peer_steps, peer, checked)[0][1:])
         usual = min(line["higher"], line.get("TorchOpt", np.inf))
@@ -137,6 +146,16 @@ def adapt(folder: Path) -> None:
     print(raymeta.compare(MINI, "phrasebank", **options), "\n", flush=True)
 
 
+def first_step(run: Path) -> float:
+    started, records = time.perf_counter(), run / "metrics.jsonl"
+    command = [*RAYMETA, "train", "quickstart", "outer.steps=1", "--output", run]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while not (records.exists() and records.stat().st_size):
+            assert process.poll() is None
+            time.sleep(0.05)
+        return time.perf_counter() - started
+
+
 def start(folder: Path) -> None:
     """Seconds from the command's start."""
     (folder / "wrong.yaml").write_text("tasks: [{corpus: glue/rte}]\ninner: {step: 3}")
@@ -145,16 +164,17 @@ def start(folder: Path) -> None:
         "--help": np.median([timed(*RAYMETA, "--help") for _ in range(5)]),
         "a recipe's error": np.median([timed(*RAYMETA, *error, check=False) for _ in range(5)]),
     }
-    began = time.time()
-    timed(*RAYMETA, "train", "quickstart", "outer.steps=1", "--output", folder / "first")
-    line["first step done"] = (folder / "first/metrics.jsonl").stat().st_mtime - began
+    line["first step done"] = np.median([first_step(folder / f"first-{own}") for own in range(3)])
     values = recipe(TINY, [{"corpus": "glue/cola"}], 4, 1, validation=[{"corpus": "glue/rte"}])
     values["evaluation"] = {"episodes": 1, "query_rows": 4}
-    sweep = {"recipe": values, "trials": 3, "search": {"inner.lr": {"uniform": [0, 1e-3]}}}
+    sweep = {"recipe": values, "trials": 4, "search": {"inner.lr": {"uniform": [0, 1e-3]}}}
+    sweep["concurrent"] = 1
     write_yaml(sweep, folder / "sweep.yaml")
+    began = time.time()
     timed(*RAYMETA, "tune", folder / "sweep.yaml", "--output", folder / "sweep")
     ends = [path.stat().st_mtime for path in folder.glob("sweep/trials/*/metrics.jsonl")]
-    show([line | {"a trial of one step": np.ptp(ends) / (len(ends) - 1)}])
+    line["first trial of one step done"] = min(ends) - began
+    show([line | {"each further trial": np.ptp(ends) / (len(ends) - 1)}])
 
 
 def interfaces(folder: Path) -> None:

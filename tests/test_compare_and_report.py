@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -9,8 +10,12 @@ from conftest import made_up_rows, run_cli
 from scipy import stats
 
 import raymeta
+from raymeta.comparing.cells import run_cell
+from raymeta.comparing.methods import HeldOut
 from raymeta.comparing.summary import read_results
 from raymeta.errors import RaymetaError
+from raymeta.models.text import TextModel
+from raymeta.workflows import comparison
 
 HOSTILE = "<script>alert(1)</script> $a^$"
 ROWS = made_up_rows(120).assign(
@@ -49,6 +54,24 @@ def test_the_summary_has_means_and_paired_intervals(folder, encoder):
     assert (row.accuracy_gap_low, row.accuracy_gap_high) == pytest.approx(tuple(interval))
     assert summary.loc[8, "majority"].accuracy == 0.5
     assert (folder / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_cell_scores_the_same_whatever_ran_before_it(encoder, tmp_path, monkeypatch):
+    def scores(name):
+        options = QUICK | {"sizes": [8], "seeds": 2, "baselines": ["probe", "finetune"]}
+        raymeta.compare(encoder, ROWS, output=tmp_path / name, **options)
+        return [own["calibration_error"] for own in read_results(tmp_path / name)]
+
+    read, features = [], TextModel.features
+    monkeypatch.setattr(TextModel, "features", lambda *a: read.append(len(a[1])) or features(*a))
+    together = scores("together")
+    assert read.count(max(read)) == 4  # the model's encoder, the probe's, and two fine-tuned
+    monkeypatch.setattr(
+        comparison,
+        "run_cell",
+        lambda bench, cell: run_cell(replace(bench, test=HeldOut(bench.test.rows)), cell),
+    )
+    assert scores("apart") == together
 
 
 def test_resuming_runs_only_what_is_missing(folder, encoder):

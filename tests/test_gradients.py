@@ -111,6 +111,22 @@ def test_maml_agrees_with_plain_higher(kind, layout, recompute):
     assert_agree(grads, expected, 1e-5)
 
 
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_fast_linear_layer_has_torchs_second_derivative(bias):
+    torch.manual_seed(0)
+    layer, values = nn.Linear(128, 160, bias), torch.randn(2, 3, 128, requires_grad=True)
+
+    def derivatives():
+        inputs = [values, *layer.parameters()]
+        first = torch.autograd.grad(layer(values).sin().sum(), inputs, create_graph=True)
+        second = torch.autograd.grad(sum(own.cos().mean() for own in first), inputs)
+        return {str(place): own for place, own in enumerate(first + second)}
+
+    expected = derivatives()
+    kernels.use_fast_kernels(layer)
+    assert_agree(derivatives(), expected, 1e-5)
+
+
 def test_recompute_replays_dropout_and_mixup():
     model = TextModel(Encoder(small_transformer(dropout=0.2)), [HEAD], mixup_alpha=0.5)
     kept_loss, kept = episode_gradient(model, recompute=False)

@@ -50,6 +50,16 @@ def test_a_diverged_trial_ends_alone_and_the_best_recipe_repeats_its_trial(recip
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("transport", ["object_store", "collective"])
+def test_a_trial_on_the_last_ones_actors_is_as_on_new_ones(recipe, tmp_path, transport):
+    sweep = sweep_of(recipe, RATES, trials=2, concurrent=1, reduction_factor=1)
+    raymeta.tune(sweep, ["workers=2", f"transport={transport}"], output=tmp_path / "sweep")
+    second = tmp_path / "sweep/trials/001"
+    again = raymeta.train(second / "recipe.yaml", output=tmp_path / "run")
+    assert again.losses == Run(second).losses
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["reptile", "anil", "r2d2"])
 def test_every_algorithm_runs_in_a_sweep_and_its_report_shows_it(recipe, tmp_path, name):
     sweep = sweep_of(recipe, {"algorithm": {"choice": [name]}}, trials=1)

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 
 from raymeta.batches import Head, TextBatch, Tokens
 from raymeta.cluster.assignment import assign
-from raymeta.cluster.placement import Node, place
+from raymeta.cluster.placement import Node, place, this_machine
 from raymeta.data.text_task import TextTask
 from raymeta.errors import RaymetaError
 from raymeta.meta.episodes import Episode, Sampler
@@ -133,3 +135,13 @@ def test_ridge_recovers_a_linear_map_and_trusts_only_a_useful_prior():
     few = features[:4], targets[:4]
     torch.testing.assert_close(fit_ridge(*few, [5 * truth]).weight, truth)
     torch.testing.assert_close(fit_ridge(*few, [-truth]).weight, fit_ridge(*few).weight)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_only_the_cores_that_this_process_may_use_are_counted():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        assert this_machine()[0].cpus == 1
+    finally:
+        os.sched_setaffinity(0, allowed)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from unittest import mock
 
 import ray
-import torch
 from ray._private import node, ray_constants, state, worker
 
 from raymeta.cluster.placement import Node, Placement, place, this_machine
@@ -90,6 +89,7 @@ def possible_nodes() -> list[Node]:
 
 
 def _start_private_ray() -> None:
+    (machine,) = this_machine()
     # The API server is what asks the cloud metadata addresses, and Ray has no switch for it.
     with (
         mock.patch.dict(os.environ, _PRIVATE_RAY),
@@ -101,7 +101,8 @@ def _start_private_ray() -> None:
     ):
         ray.init(
             address="local",
-            num_gpus=torch.cuda.device_count(),
+            num_cpus=int(machine.cpus),
+            num_gpus=int(machine.gpus),
             include_dashboard=False,
             log_to_driver=False,
             logging_level=logging.ERROR,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import joblib
 import torch
 from ray._common.utils import get_system_memory
 from ray._private.utils import get_num_cpus
@@ -38,8 +39,8 @@ class Placement:
 
 
 def this_machine() -> list[Node]:
-    # torch counts only CUDA cards; Ray would also count Apple's GPU.
-    return [Node(get_num_cpus(), torch.cuda.device_count())]
+    # Ray would also count Apple's GPU, and the cores that Slurm or taskset withholds.
+    return [Node(joblib.cpu_count(), torch.cuda.device_count())]
 
 
 def place(settings: Training, nodes: Sequence[Node], *, fixed: bool) -> Placement:

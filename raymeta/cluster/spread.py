@@ -1,6 +1,7 @@
 """Run independent pieces of work on a cluster's workers."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import ray
@@ -18,13 +19,21 @@ Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
 
+@lru_cache(maxsize=1)
+def _fetched(reference: Any) -> Any:
+    return ray.get(reference)
+
+
 def spread(
     work: Callable[[Shared, Piece], Result],
     shared: Shared,
     pieces: Sequence[Piece],
     workers: int | None,
 ) -> Iterator[Result]:
-    """Results as they come. Ray runs a piece again if its worker or node is lost."""
+    """Results as they come. Ray runs a piece again if its worker or node is lost.
+
+    A worker keeps its copy of `shared` from one piece to the next.
+    """
     wanted = {"workers": workers or "auto", "outer": {"tasks_per_step": len(pieces)}}
     with placed(Training.checked(wanted, "Options")) as placement, deferred_signals() as check:
 
@@ -32,9 +41,10 @@ def spread(
         def run(common: Any, piece: Any) -> Any:
             torch.set_num_threads(placement.threads)
             keep_freed_memory()
-            return work(common, piece)
+            return work(_fetched(*common), piece)
 
-        common, waiting = ray.put(shared), list(reversed(pieces))
+        # In a list, so that Ray does not unpickle it for every piece.
+        common, waiting = [ray.put(shared)], list(reversed(pieces))
         running: list[Any] = []
         try:
             while waiting or running:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from raymeta.batches import Head, TextBatch
 from raymeta.data.rows import Rows
 from raymeta.meta.finetune import Finetuning, finetune
+from raymeta.models.encoder import Encoder
 from raymeta.models.text import TextModel
 from raymeta.predicting.predictor import Predictor
 
@@ -18,8 +19,24 @@ _FEWEST_PLAIN_STEPS = 60  # a random head needs more than a few rows' epochs giv
 
 
 @dataclass(frozen=True)
+class HeldOut:
+    """The test rows. Most methods fit only a head, so each starting encoder reads them once."""
+
+    rows: Rows
+    known: dict[tuple[Predictor, Encoder], torch.Tensor] = field(default_factory=dict)
+
+    def features(self, start: Predictor, model: TextModel) -> torch.Tensor:
+        shared = {*start.bundle.model.parameters(), *model.heads.parameters()}
+        shared.update(start.bundle.bare.parameters() if start.bundle.bare else ())
+        known = self.known if shared.issuperset(model.parameters()) else {}
+        if (key := (start, model.encoder)) not in known:
+            known[key] = model.features(start.tokens(self.rows, quiet=True))
+        return known[key]
+
+
+@dataclass(frozen=True)
 class Fitted:
-    logits: Callable[[Rows], np.ndarray]
+    logits: Callable[[HeldOut], np.ndarray]
     details: dict[str, Any]
 
 
@@ -45,7 +62,7 @@ def majority(start: Predictor, rows: Rows, head: Head, seed: int) -> Fitted:
     guess = np.zeros(1)
     if head.labels:
         guess = np.log(np.bincount(rows.targets_for(head), minlength=head.width) + 1e-9)
-    return Fitted(lambda test: np.tile(guess, (len(test), 1)), {})
+    return Fitted(lambda test: np.tile(guess, (len(test.rows), 1)), {})
 
 
 def probe(start: Predictor, rows: Rows, head: Head, seed: int) -> Fitted:
@@ -67,7 +84,7 @@ def setfit(start: Predictor, rows: Rows, head: Head, seed: int) -> Fitted:
 
     with torch.random.fork_rng():
         probabilities = train_setfit(start.bundle, rows, rows.targets_for(head), head.width, seed)
-    return Fitted(lambda test: np.log(probabilities(test) + 1e-12), {})
+    return Fitted(lambda test: np.log(probabilities(test.rows) + 1e-12), {})
 
 
 BASELINES: dict[str, Method] = {
@@ -83,4 +100,7 @@ def _batch(start: Predictor, rows: Rows, head: Head) -> TextBatch:
 
 
 def _of(start: Predictor, model: TextModel, head: Head, **details: Any) -> Fitted:
-    return Fitted(lambda test: model.logits(start.tokens(test, quiet=True), head), details)
+    def logits(test: HeldOut) -> np.ndarray:
+        return model.head_logits(test.features(start, model), head).numpy()
+
+    return Fitted(logits, details)

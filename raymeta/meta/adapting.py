@@ -50,12 +50,10 @@ class _Heads:
     def of(cls, model: TextModel, rows: TextBatch, usable: np.ndarray) -> "_Heads":
         return cls(model, rows, usable, model.features(rows.take(usable).tokens))
 
-    @torch.no_grad()
     def logits(self, fitted: TextModel, chosen: np.ndarray) -> torch.Tensor:
         if len(self.usable) < len(self.rows):
             return _logits(fitted, self.rows.take(chosen))
-        head = self.rows.head
-        return fitted.bounded(fitted.layer(head)(self.features[chosen]), head).cpu()
+        return fitted.head_logits(self.features[chosen], self.rows.head)
 
     def on(self, chosen: np.ndarray) -> Candidate:
         inside = np.isin(self.usable, chosen)

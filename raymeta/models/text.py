@@ -173,8 +173,11 @@ class TextModel(Model):
         return self.encoder.in_groups(tokens, lambda own: self.refine(self.represent(own)))
 
     @torch.no_grad()
+    def head_logits(self, features: Tensor, head: Head) -> Tensor:
+        return self.bounded(self.layer(head)(features), head).cpu()
+
     def logits(self, tokens: Tokens, head: Head) -> np.ndarray:
-        return self.bounded(self.layer(head)(self.features(tokens)), head).cpu().numpy()
+        return self.head_logits(self.features(tokens), head).numpy()
 
 
 def target_matrix(batch: TextBatch) -> Tensor:

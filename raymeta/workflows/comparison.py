@@ -16,7 +16,7 @@ import pandas as pd
 import xxhash
 
 from raymeta.comparing.cells import Bench, Cell, run_cell
-from raymeta.comparing.methods import BASELINES
+from raymeta.comparing.methods import BASELINES, HeldOut
 from raymeta.comparing.summary import read_results, readable, summarise, with_seeds, write_results
 from raymeta.data.inputs import Input, open_input
 from raymeta.data.leaks import with_excerpts
@@ -89,7 +89,7 @@ def compare(
     draws = _draws(sizes, seeds, pool)
     bare = _bare_encoder(loaded[names[0]], encoder) if set(chosen) - {"majority"} else None
     held = _unseen(held, loaded, test_rows)
-    bench = Bench(loaded, bare or loaded[names[0]], *(_light(rows) for rows in (pool, held)))
+    bench = Bench(loaded, bare or loaded[names[0]], _light(pool), HeldOut(_light(held)))
     inputs = {
         "models": {name: fingerprint(model.bundle.model) for name, model in loaded.items()},
         "data": _fingerprint(pool),
