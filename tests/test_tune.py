@@ -60,6 +60,16 @@ def test_a_trial_on_the_last_ones_actors_is_as_on_new_ones(recipe, tmp_path, tra
 
 
 @pytest.mark.slow
+def test_values_that_have_been_tried_do_not_run_again(recipe, tmp_path):
+    sweep = sweep_of(recipe, {"inner.steps": {"choice": [1]}}, trials=3, concurrent=1)
+    raymeta.tune(sweep, output=tmp_path)
+    trials = raymeta.tune(sweep, ["trials=5"], output=tmp_path, resume=True).trials
+    assert trials.note.tolist() == ["", *["The same as trial 000."] * 4]
+    assert trials.score.nunique() == 1 and set(trials.status) == {"finished"}
+    assert [own.name for own in tmp_path.glob("trials/00?")] == ["000"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["reptile", "anil", "r2d2"])
 def test_every_algorithm_runs_in_a_sweep_and_its_report_shows_it(recipe, tmp_path, name):
     sweep = sweep_of(recipe, {"algorithm": {"choice": [name]}}, trials=1)

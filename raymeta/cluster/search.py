@@ -53,9 +53,12 @@ class LedgerSearch(OptunaSearch):
             if trial not in self.again:
                 self.add_evaluated_point(trial.point, _reward(trial))
 
-    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+    def suggest(self, trial_id: str) -> Any:
         if self.closed:
             return None
+        if not self.remaining:
+            return self.FINISHED
+        self.remaining -= 1
         point = super().suggest(trial_id) or {}
         if self.again:
             trial = self.again.pop(0)
@@ -65,10 +68,12 @@ class LedgerSearch(OptunaSearch):
                 key: span.choice[point[key]] if span.choice else point[key]
                 for key, span in self.search.items()
             }
-            trial = Trial(len(self.ledger.trials), point, values)
-            self.ledger.trials.append(trial)
+            trial = self.ledger.new_trial(point, values)
         self.running[trial_id] = trial
         self.changed = True
+        if trial.status != "unfinished":
+            self.on_trial_complete(trial_id)
+            return None  # Tune asks again
         return {"name": trial.name, "values": trial.values}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:

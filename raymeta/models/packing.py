@@ -83,7 +83,7 @@ def packed_attention(
     _, heads, tokens, width = query.shape
     if isinstance(buckets, Tensor):
         q, k, v = (own.flatten(0, 1) for own in (query, key, value))
-        attended = _attend(q, k, v, buckets, scaling, dropout)
+        attended = _attend(q, k, v, buckets, heads, scaling, dropout)
         return attended.view(query.shape).transpose(1, 2), None
 
     def by_bucket(states: Tensor) -> list[Tensor]:
@@ -92,20 +92,27 @@ def packed_attention(
         return [own.view(len(m), -1, width) for own, m in zip(parts, buckets.masks, strict=True)]
 
     parts = [
-        _attend(q, k, v, mask, scaling, dropout).flatten(0, 1)
+        _attend(q, k, v, mask, heads, scaling, dropout).flatten(0, 1)
         for q, k, v, mask in zip(*map(by_bucket, (query, key, value)), buckets.masks, strict=True)
     ]
     return torch.cat(parts).index_select(0, buckets.slots).view(1, tokens, heads, width), None
 
 
 def _attend(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float, dropout: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor,
+    heads: int,
+    scaling: float,
+    dropout: float,
 ) -> Tensor:
     """On [sentences * heads, length, width]."""
     if not torch.is_grad_enabled():  # the fused kernel has no second derivative
+        q, k, v, m = (own.unflatten(0, (-1, heads)) for own in (query, key, value, mask))
         return nn.functional.scaled_dot_product_attention(
-            query[None], key[None], value[None], mask[None].to(query.dtype), dropout, scale=scaling
-        )[0]
+            q, k, v, m.to(q.dtype), dropout, scale=scaling
+        ).flatten(0, 1)
     weights = torch.add(mask, query.bmm(key.mT), alpha=scaling).softmax(-1)
     return (kernels.dropout(weights, dropout) if dropout else weights).bmm(value)
 

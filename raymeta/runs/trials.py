@@ -1,7 +1,7 @@
 """A sweep's record of its trials: `trials.json` to resume from, and `trials.csv` to read."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -43,6 +43,17 @@ class Ledger:
             self.trials = [Trial(**fields) for fields in stored]
         except (TypeError, ValueError) as error:
             raise RaymetaError(f"{self.path} is damaged. Choose another --output.") from error
+
+    def new_trial(self, point: dict[str, Any], values: dict[str, Any]) -> Trial:
+        """Values that have been tried get their result again, without a run."""
+        trial = Trial(len(self.trials), point, values)
+        for earlier in self.trials:
+            if earlier.values == values and earlier.status not in ("unfinished", "failed"):
+                note = f"The same as trial {earlier.name}."
+                trial = replace(earlier, number=trial.number, seconds=0.0, note=note)
+                break
+        self.trials.append(trial)
+        return trial
 
     @property
     def best(self) -> Trial | None:
