@@ -13,7 +13,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: rayproject/ray:2.61.0-py311-gpu
+  image: rayproject/ray:2.61.0-py314-gpu
   container_name: raymeta
   run_options: [--ulimit nofile=65536:65536, --env RAY_AUTH_MODE=token]
 

@@ -55,7 +55,7 @@ class Tokens:
     marks: np.ndarray | None = None  # for SSENM, a row for each token
 
     @classmethod
-    def of(cls, encoded: Any, marks: np.ndarray | None = None) -> "Tokens":
+    def of(cls, encoded: Any, marks: np.ndarray | None = None) -> Tokens:
         """From a tokenizer's output."""
         return cls(
             np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32),
@@ -65,7 +65,7 @@ class Tokens:
         )
 
     @classmethod
-    def joined(cls, chunks: Sequence["Tokens"]) -> "Tokens":
+    def joined(cls, chunks: Sequence[Tokens]) -> Tokens:
         marks = [own.marks for own in chunks if own.marks is not None]
         return cls(
             np.concatenate([own.ids for own in chunks]),
@@ -91,7 +91,7 @@ class Tokens:
         """Each token's place in its row."""
         return np.arange(len(self.ids)) - self.offsets[self.owners]
 
-    def take(self, rows: np.ndarray) -> "Tokens":
+    def take(self, rows: np.ndarray) -> Tokens:
         source, offsets = gather(self.offsets, rows)
         marks = None if self.marks is None else self.marks[source]
         return Tokens(self.ids[source], self.segments[source], offsets, marks)
@@ -109,7 +109,7 @@ class TextBatch:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def take(self, rows: np.ndarray) -> "TextBatch":
+    def take(self, rows: np.ndarray) -> TextBatch:
         return TextBatch(self.tokens.take(rows), self.targets[rows], self.head, self.label_names)
 
 
@@ -132,7 +132,7 @@ class DayBatch:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def take(self, rows: np.ndarray) -> "DayBatch":
+    def take(self, rows: np.ndarray) -> DayBatch:
         windows = self.windows[rows]
         days = np.unique(windows[windows >= 0])
         posts, offsets = gather(self.offsets, days)

@@ -66,7 +66,7 @@ class Model(nn.Module, ABC):
         """
         return None
 
-    def for_new_task(self, support: Batch) -> "Model":
+    def for_new_task(self, support: Batch) -> Model:
         """The model to adapt to a held-out task. This one must stay unchanged."""
         return self
 

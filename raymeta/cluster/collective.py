@@ -5,7 +5,7 @@ The driver keeps the last snapshot. If the lead is lost, the steps since then ar
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -22,7 +22,6 @@ from raymeta.meta.plan import Plan
 from raymeta.meta.update import OuterUpdate, Schedule, weights_of
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 
 class Member(Worker):
@@ -117,7 +116,7 @@ class Collective(Transport):
     def _has_lead(self) -> bool:
         return bool(self.members) and self.members[0] in self.pool.actors
 
-    def _surviving(self, work: Callable[[], T]) -> T:
+    def _surviving[T](self, work: Callable[[], T]) -> T:
         """Do `work` with a whole group whose weights are those after step `done`."""
         self.misses = 0
         while True:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 import torch
@@ -14,17 +14,13 @@ from raymeta.errors import RaymetaError, first_line
 from raymeta.meta.devices import keep_freed_memory
 from raymeta.settings.recipe import Training
 
-Shared = TypeVar("Shared")
-Piece = TypeVar("Piece")
-Result = TypeVar("Result")
-
 
 @lru_cache(maxsize=1)
 def _fetched(reference: Any) -> Any:
     return ray.get(reference)
 
 
-def spread(
+def spread[Shared, Piece, Result](
     work: Callable[[Shared, Piece], Result],
     shared: Shared,
     pieces: Sequence[Piece],

@@ -33,7 +33,7 @@ class Worker:
     def setup(
         self,
         model: Model,
-        tasks: Sequence["ray.ObjectRef[Task]"],
+        tasks: Sequence[ray.ObjectRef[Task]],
         settings: LearnerSettings,
         placement: Placement,
     ) -> None:

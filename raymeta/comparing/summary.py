@@ -3,15 +3,13 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from raymeta.errors import RaymetaError
 from raymeta.files import staged
-
-Size = TypeVar("Size")
 
 
 def read_results(folder: Path) -> list[dict[str, Any]]:
@@ -24,7 +22,7 @@ def write_results(folder: Path, results: list[dict[str, Any]]) -> None:
         draft.write_text("".join(f"{json.dumps(result)}\n" for result in results))
 
 
-def with_seeds(sizes: Sequence[Size], seeds: Sequence[int]) -> list[tuple[Size, int]]:
+def with_seeds[Size](sizes: Sequence[Size], seeds: Sequence[int]) -> list[tuple[Size, int]]:
     """Each size with each of its seeds."""
     each = list(seeds) * len(sizes) if len(seeds) == 1 else seeds
     if len(each) != len(sizes) or min(each) < 1:

@@ -37,7 +37,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.texts)
 
-    def take(self, chosen: np.ndarray) -> "Rows":
+    def take(self, chosen: np.ndarray) -> Rows:
         def part(column: np.ndarray | None) -> Any:
             return None if column is None else column[chosen]
 

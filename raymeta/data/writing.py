@@ -101,7 +101,7 @@ def _write_parquet(frames: Frames, path: Path) -> None:
 def _arrow(column: pd.Series) -> pa.Array:
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError, UnicodeError):  # mixed types
+    except pa.ArrowException, OverflowError, UnicodeError:  # mixed types
         return _strings(row[0] for row in _rows(column.to_frame()))
 
 

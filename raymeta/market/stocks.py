@@ -31,10 +31,10 @@ class Stock:
     def ends(self) -> np.ndarray:
         return self.timeline.ends[self.days]
 
-    def where(self, chosen: np.ndarray | slice) -> "Stock":
+    def where(self, chosen: np.ndarray | slice) -> Stock:
         return replace(self, days=self.days[chosen])
 
-    def labelled(self, classes: int) -> "Stock":
+    def labelled(self, classes: int) -> Stock:
         return self.where(self.timeline.classes(classes)[self.days] >= 0)
 
 

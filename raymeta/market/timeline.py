@@ -44,7 +44,7 @@ class Timeline:
         """For each day, the `lag` days that end with it. -1 is before the first."""
         return np.maximum(days[:, None] + np.arange(1 - lag, 1), -1)
 
-    def without_posts(self) -> "Timeline":
+    def without_posts(self) -> Timeline:
         features = np.column_stack([self.features[:, :-1], np.zeros(len(self.dates))])
         return replace(self, features=features, texts=self.texts[:0], offsets=0 * self.offsets)
 

@@ -46,5 +46,5 @@ def _connect(key: str) -> sqlite3.Connection:
         path = cache_folder("posts") / f"{key}.sqlite"
         path.touch(mode=0o600)  # much of a text can be told from its vector
         return sqlite3.connect(path, timeout=60).execute(table).connection
-    except (OSError, sqlite3.Error):
+    except OSError, sqlite3.Error:
         return sqlite3.connect(":memory:").execute(table).connection

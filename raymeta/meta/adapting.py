@@ -47,7 +47,7 @@ class _Heads:
     features: torch.Tensor
 
     @classmethod
-    def of(cls, model: TextModel, rows: TextBatch, usable: np.ndarray) -> "_Heads":
+    def of(cls, model: TextModel, rows: TextBatch, usable: np.ndarray) -> _Heads:
         return cls(model, rows, usable, model.features(rows.take(usable).tokens))
 
     def logits(self, fitted: TextModel, chosen: np.ndarray) -> torch.Tensor:

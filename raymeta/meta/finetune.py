@@ -24,7 +24,7 @@ class Finetuning:
     precision: Precision = "auto"
 
     @classmethod
-    def suited_to(cls, rows: int, width: int) -> "Finetuning":
+    def suited_to(cls, rows: int, width: int) -> Finetuning:
         batch_size = 16 if rows < 2000 else 32
         # Wider encoders want smaller steps: 5e-5 for BERT-Base.
         schedule = Schedule(5e-5 * 768 / width, _epochs(rows) * -(-rows // batch_size), 0.1, 1.0)
@@ -32,7 +32,7 @@ class Finetuning:
         return cls(schedule, batch_size, rows >= 2000)
 
     @classmethod
-    def to_finish(cls, rows: int, earlier_rows: int, width: int) -> "Finetuning":
+    def to_finish(cls, rows: int, earlier_rows: int, width: int) -> Finetuning:
         """For `rows` more, once `earlier_rows` are learned: half the rate and the epochs."""
         first = cls.suited_to(earlier_rows, width)
         steps = _epochs(earlier_rows) // 2 * -(-rows // first.batch_size)

@@ -61,7 +61,7 @@ class InnerLoop:
         self.device = next(model.parameters()).device
         self.only = head_parameters(model) if heads_only else None
 
-    def heads_only(self) -> "InnerLoop":
+    def heads_only(self) -> InnerLoop:
         return InnerLoop(self.model, self.lr, self.precision, heads_only=True)
 
     def outputs(self, weights: Weights, rows: SeededBatch) -> Any:

@@ -152,7 +152,7 @@ class Learner:
     ) -> Outputs:
         batches, rows = inputs
         start = _narrowed(self._views(self.weights, blocks), rows)
-        *support, query = map(SeededBatch, batches, seeds, range(len(batches)))
+        *support, query = map(SeededBatch, batches, seeds, range(len(batches)), strict=True)
         loss, grads = algorithm(self.inner, start, support, query)
         finite = torch.isfinite(loss + torch.nn.utils.get_total_norm(grads.values()))
         return grads | {_LOSS: loss.where(finite, torch.nan)}

@@ -28,7 +28,7 @@ class Words:
     row_count: int
 
     @classmethod
-    def of(cls, states: Tensor, tokens: Tokens) -> "Words":
+    def of(cls, states: Tensor, tokens: Tokens) -> Words:
         marks = tokens.marks
         assert marks is not None
         rows = tokens.owners

@@ -29,7 +29,7 @@ class LearnedRates(nn.Module):
         self.log_factors = nn.Parameter(torch.zeros(steps, len(layers) + 1))
 
     @classmethod
-    def of(cls, model: Model, steps: int) -> "LearnedRates":
+    def of(cls, model: Model, steps: int) -> LearnedRates:
         in_heads = head_parameters(model)
         names = [name for name, value in model.named_parameters() if value.requires_grad]
         layers = (_layer(name) for name in names if name not in in_heads and name != RATES)

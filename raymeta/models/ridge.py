@@ -19,7 +19,7 @@ class LinearFit:
     bias: Tensor
     left_out: Tensor  # each row's output from the fit on all the other rows
 
-    def scaled(self, factor: float) -> "LinearFit":
+    def scaled(self, factor: float) -> LinearFit:
         return LinearFit(self.weight * factor, self.bias * factor, self.left_out * factor)
 
 

@@ -38,7 +38,7 @@ class TextBundle:
     inner_steps: InnerSteps | None = None
     bare: Encoder | None = None  # before meta-training, for tasks that it did not help
 
-    def to(self, device: torch.device | str) -> "TextBundle":
+    def to(self, device: torch.device | str) -> TextBundle:
         for module in filter(None, (self.model, self.bare)):
             module.to(device)
         return self

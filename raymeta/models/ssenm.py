@@ -77,7 +77,7 @@ class Ssenm(TextModel):
         for module in (self.memories, self.fusion):
             use_fast_kernels(module.to(encoder.device))
 
-    def restarted(self, encoder: Encoder, seed: int = 0) -> "Ssenm":
+    def restarted(self, encoder: Encoder, seed: int = 0) -> Ssenm:
         return Ssenm(encoder, [], self.pooling, self.mixup_alpha, seed, self.parts)
 
     def fixed(self, batches: Sequence[TextBatch]) -> Sequence[FixedBatch] | None:

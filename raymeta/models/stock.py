@@ -153,10 +153,10 @@ class StockModel(Model):
         probe = nn.functional.cross_entropy(self.head(query.features.detach()), query.targets)
         return nn.functional.cross_entropy(logits, query.targets) + probe - probe.detach()
 
-    def for_new_task(self, support: DayBatch) -> "StockModel":
+    def for_new_task(self, support: DayBatch) -> StockModel:
         return self.with_solved_head(support) if self.solves_head else self
 
-    def with_solved_head(self, days: DayBatch) -> "StockModel":
+    def with_solved_head(self, days: DayBatch) -> StockModel:
         fit = fit_ridge(self.features(days), self._one_hot(days), [self.head.weight.detach()])
         classes = torch.tensor(days.targets, device=fit.left_out.device)
         fit = fit.scaled(calibrating_factor(fit.left_out, classes))

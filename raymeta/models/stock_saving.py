@@ -26,11 +26,11 @@ class StockBundle:
     trained_until: np.datetime64 | None = None
     inner_steps: InnerSteps | None = None
 
-    def having_learned(self, last: np.datetime64) -> "StockBundle":
+    def having_learned(self, last: np.datetime64) -> StockBundle:
         known = self.trained_until
         return replace(self, trained_until=last if known is None or last > known else known)
 
-    def to(self, device: torch.device | str) -> "StockBundle":
+    def to(self, device: torch.device | str) -> StockBundle:
         self.model.to(device)
         self.encoder.to(device)
         return self

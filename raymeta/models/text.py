@@ -62,7 +62,7 @@ class TextModel(Model):
         assert isinstance(layer, nn.Linear)
         return layer
 
-    def restarted(self, encoder: Encoder, seed: int = 0) -> "TextModel":
+    def restarted(self, encoder: Encoder, seed: int = 0) -> TextModel:
         """A model of this shape on another encoder, with nothing learned and no head."""
         return TextModel(encoder, [], self.pooling)
 
@@ -131,7 +131,7 @@ class TextModel(Model):
         probe = self.loss(TextOutputs(logits, targets, pooled, logits), batches[0])
         return left_out_loss(pooled, targets, bool(head.labels)) + probe - probe.detach()
 
-    def for_new_task(self, support: TextBatch) -> "TextModel":
+    def for_new_task(self, support: TextBatch) -> TextModel:
         """A model on the same encoder, with one head fitted to the support rows."""
         return self.with_head(support.head, self.fit_head(self.features(support.tokens), support))
 
@@ -146,7 +146,7 @@ class TextModel(Model):
         classes = torch.tensor(rows.targets, device=features.device)
         return fit.scaled(calibrating_factor(fit.left_out, classes))
 
-    def with_head(self, head: Head, fit: LinearFit) -> "TextModel":
+    def with_head(self, head: Head, fit: LinearFit) -> TextModel:
         """Shares all but its head with this model."""
         model = copy.copy(self)
         model._modules = dict(self._modules)

@@ -69,7 +69,7 @@ def over_time(title: str, table: pd.DataFrame) -> Chart:
     return chart
 
 
-def sentence(title: str, words: Sequence[str], explanation: "Explanation") -> Chart:
+def sentence(title: str, words: Sequence[str], explanation: Explanation) -> Chart:
     """Words shaded by their attention, under dependency arcs as thick as their weights."""
     words = [word[:_LONGEST_WORD] for word in words]
     widths = np.array([len(word) + 2.5 for word in words])

@@ -93,7 +93,7 @@ class Predictor:
         workers: int | None = None,
         head: Head | None = None,
         quiet: bool = False,
-    ) -> "Predictor":
+    ) -> Predictor:
         bundle, corpus = self._bundle_for(rows, seed), rows.source.corpus
         head = head or head_for("adapted", [rows], corpus.head_dropout if corpus else 0.1)
         batch = labelled_batch(bundle.tokenizer, self.tokens(rows, quiet, True), rows, head)

@@ -55,7 +55,7 @@ class StockPredictor:
         self.bundle, self.trained = bundle, trained
 
     @classmethod
-    def untrained(cls, start: TextBundle, options: dict[str, Any]) -> "StockPredictor":
+    def untrained(cls, start: TextBundle, options: dict[str, Any]) -> StockPredictor:
         """With the shape and the seed that `options` ask for."""
         asked = {name: options.get(name) for name in StockShape.model_fields}
         shape = Shape(
@@ -63,7 +63,7 @@ class StockPredictor:
         )
         return cls(new_stock_bundle(start, shape, options.get("seed", 0)), trained=False)
 
-    def adapt(self, data: Any, *, seed: int = 0, **options: Any) -> "StockPredictor":
+    def adapt(self, data: Any, *, seed: int = 0, **options: Any) -> StockPredictor:
         """One new model for all the stocks in `data`. This one stays as it is."""
         if options.pop("workers", None):
             raise RaymetaError("The stock model adapts in one process, so it takes no --workers.")
@@ -88,7 +88,7 @@ class StockPredictor:
         record = entry | market.provenance | {"expected": expected, "clock": clock}
         return StockPredictor(replace(adapted.bundle, history=[*self.bundle.history, record]))
 
-    def fitted(self, days: DayBatch, seed: int) -> tuple["StockPredictor", str]:
+    def fitted(self, days: DayBatch, seed: int) -> tuple[StockPredictor, str]:
         bundle = self.bundle
         model, method = fit_days(bundle.model, days, bundle.inner_steps, seed, trained=self.trained)
         bundle = replace(bundle, model=model, encoder=model.encoder or bundle.encoder)

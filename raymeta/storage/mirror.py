@@ -1,6 +1,5 @@
 """A local folder whose changes go to a bucket in the background, under a lease."""
 
-import os
 import tempfile
 import threading
 import time
@@ -95,9 +94,9 @@ class Mirror:
     def _versions(self) -> dict[str, tuple[int, ...]]:
         """Locks and drafts, whose names start with a dot, stay local."""
         versions: dict[str, tuple[int, ...]] = {}
-        for folder, subfolders, files in os.walk(self.path, onerror=_raise):
+        for folder, subfolders, files in self.path.walk(on_error=_raise):
             subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-            for path in (Path(folder, name) for name in files if not name.startswith(".")):
+            for path in (folder / name for name in files if not name.startswith(".")):
                 status = path.stat()
                 name = path.relative_to(self.path).as_posix()
                 versions[name] = (status.st_ino, status.st_size, status.st_mtime_ns)

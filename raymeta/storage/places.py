@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 LOCK = ".lock"
 
 
-def _bucket(url: str) -> "Bucket":
+def _bucket(url: str) -> Bucket:
     from raymeta.storage.bucket import Bucket  # pyarrow is slow to import
 
     return Bucket(url)

@@ -16,7 +16,7 @@ def read_tasks(recipe: Recipe, data_dir: DataDir) -> Selection | StockSelection:
     return (select_stocks if recipe.model == "stock" else select)(recipe, data_dir)
 
 
-def prepare_job(recipe: Recipe, selection: Selection | StockSelection) -> "Job":
+def prepare_job(recipe: Recipe, selection: Selection | StockSelection) -> Job:
     from raymeta.workflows.planning import prepare_text_job
     from raymeta.workflows.stock_planning import prepare_stock_job
 

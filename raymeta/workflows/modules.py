@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import safetensors.torch
 
@@ -19,8 +19,6 @@ from raymeta.runs.folder import Run, checked_output
 from raymeta.settings.recipe import Training
 from raymeta.workflows.planning import make_plan
 from raymeta.workflows.running import carry_out
-
-M = TypeVar("M", bound=Model)
 
 
 def train_module(
@@ -53,7 +51,7 @@ def train_module(
     return carry_out(address, checked, model, plan, records, save, resume)
 
 
-def load_module(path: str | os.PathLike[str], model: M) -> M:
+def load_module[M: Model](path: str | os.PathLike[str], model: M) -> M:
     """A copy of `model` with the weights that `train_module` saved."""
     model = copy.deepcopy(model)
     try:
@@ -67,7 +65,9 @@ def load_module(path: str | os.PathLike[str], model: M) -> M:
     return model
 
 
-def adapt_module(model: M, support: Sequence[Batch], lr: float, *, heads_only: bool = False) -> M:
+def adapt_module[M: Model](
+    model: M, support: Sequence[Batch], lr: float, *, heads_only: bool = False
+) -> M:
     """A copy of `model` after the inner loop: one SGD step for each batch, without dropout."""
     return cast(M, InnerLoop(model, lr, heads_only=heads_only).adapted_model(support))
 
