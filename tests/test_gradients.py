@@ -1,4 +1,5 @@
 import copy
+import platform
 
 import higher
 import numpy as np
@@ -23,6 +24,7 @@ from raymeta.protocol import Model, Task
 HEAD = Head("a", ("x", "y", "z"), dropout=0.0)
 LR = 0.05
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs oneDNN")
 
 
 class RandomText(Task):
@@ -85,7 +87,9 @@ class Padded(nn.Module):
     ("kind", "layout"),
     [("bert", "packed"), ("distilbert", "packed"), ("roberta", "packed"), ("mpnet", "padded")],
 )
-def test_maml_agrees_with_plain_higher(kind, layout, recompute):
+@pytest.mark.parametrize("onednn", [False, pytest.param(True, marks=needs_x86)])
+def test_maml_agrees_with_plain_higher(kind, layout, recompute, onednn, monkeypatch):
+    monkeypatch.setattr(kernels, "_ONEDNN_IS_FASTER", onednn)
     transformer = small_transformer(kind, width=128)  # wide enough for the oneDNN product
     model = TextModel(Encoder(copy.deepcopy(transformer)), [HEAD])
     assert model.encoder.layout == layout

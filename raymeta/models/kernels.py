@@ -2,7 +2,6 @@
 
 import math
 import os
-import platform
 from typing import Any
 
 import torch
@@ -13,7 +12,10 @@ from transformers.activations import GELUActivation
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "192")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "192")
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+# torch's default, MKL, leaves AVX-512 unused on AMD processors. With AVX2 alone it is the faster.
+_ONEDNN_IS_FASTER = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
 _SMALLEST_ONEDNN_WEIGHT = 128 * 128
 _DRAWS = 2**16
 _GELU_CURVATURE = 2 / math.e / math.sqrt(2 * math.pi)
@@ -21,10 +23,7 @@ _layer_norm_backward = torch.ops.aten.native_layer_norm_backward
 
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`left @ right.T + bias` in float32 by oneDNN.
-
-    torch's default, MKL, leaves AVX-512 unused on AMD processors and so takes twice as long.
-    """
+    """`left @ right.T + bias` in float32 by oneDNN."""
     if not right.T.is_contiguous():
         right = right.contiguous()  # other strides fall to a very slow reference kernel
     return torch.ops.mkldnn._linear_pointwise.default(left, right, bias, "none", [], "")
@@ -66,7 +65,9 @@ class _LinearGradient(torch.autograd.Function):
 
 class FastLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if not input.is_cpu or input.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        # Decided here, since a worker's processor need not be the driver's.
+        suits = _ONEDNN_IS_FASTER and input.is_cpu and input.dtype == torch.float32
+        if not suits or torch.is_autocast_enabled("cpu"):
             return super().forward(input)
         return _Linear.apply(input, self.weight, self.bias)
 
@@ -185,9 +186,5 @@ def use_fast_kernels(model: nn.Module) -> None:
             module.act = _Gelu.apply
         elif type(module) is nn.LayerNorm and module.bias is not None and module.bias.ndim == 1:
             module.__class__ = FastLayerNorm
-        elif (
-            type(module) is nn.Linear
-            and _HAS_ONEDNN
-            and module.weight.numel() >= _SMALLEST_ONEDNN_WEIGHT
-        ):
+        elif type(module) is nn.Linear and module.weight.numel() >= _SMALLEST_ONEDNN_WEIGHT:
             module.__class__ = FastLinear
