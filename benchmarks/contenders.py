@@ -27,6 +27,9 @@ from raymeta.models.kernels import FastLinear
 from raymeta.settings.recipe import Recipe
 from raymeta.workflows.jobs import prepare_job, read_tasks
 
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

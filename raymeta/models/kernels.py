@@ -12,9 +12,11 @@ from transformers.activations import GELUActivation
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "192")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "192")
 
-# torch's default, MKL, leaves AVX-512 unused on AMD processors. With AVX2 alone it is the faster.
+# torch's default, MKL, leaves AVX-512 unused on AMD processors. Elsewhere it is the faster.
 _ONEDNN_IS_FASTER = (
-    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
 )
 _SMALLEST_ONEDNN_WEIGHT = 128 * 128
 _DRAWS = 2**16
