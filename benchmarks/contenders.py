@@ -97,7 +97,7 @@ def peer_steps(name: str, recipe: Recipe) -> tuple[list[float], int]:
 
 def learner_memory(recipe: Recipe) -> tuple[list[int], int]:
     """What an actor does. Its resident memory after each episode, and its peak."""
-    keep_freed_memory()
+    keep_freed_memory(frugal=recipe.inner.recompute is True)
     job = prepare_job(recipe, read_tasks(recipe, None))
     model, plan = job.model, job.plan
     del job  # it holds the bare encoder too, which stays with the driver

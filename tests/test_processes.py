@@ -166,7 +166,8 @@ def test_an_error_is_one_line_without_a_traceback(tmp_path):
     [
         ("raymeta.cli, raymeta.workflows.training", "torch pandas ray"),
         ("raymeta.meta.plan, raymeta.meta.finetune, raymeta.models.saving", "ray ruamel datasets"),
-        ("raymeta.predicting.predictor, raymeta.workflows.checking", "ray"),
+        ("raymeta.workflows.checking, raymeta.workflows.jobs", "torch ray"),
+        ("raymeta.predicting.predictor", "ray"),
         ("raymeta.cluster.collective, raymeta.models.text, raymeta.data.text_task", "pandas"),
     ],
 )

@@ -40,7 +40,7 @@ class Worker:
         """Begins a run. Not the constructor, since a sweep's trials hand their actors on."""
         vars(self).clear()
         torch.set_num_threads(placement.threads)
-        keep_freed_memory()
+        keep_freed_memory(frugal=settings.recompute is True)
         model = model.to("cuda" if placement.gpus else "cpu")
         self.learner = Learner(model, settings, graph_budget_bytes(placement))
         self.task_refs = tasks

@@ -44,13 +44,16 @@ def seeded(device: torch.device, seed: Seed) -> Iterator[None]:
         yield
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each large tensor to the system, only to fault it in again."""
+def keep_freed_memory(*, frugal: bool = False) -> None:
+    """Stop glibc from returning each large tensor to the system, only to fault it in again.
+
+    If `frugal`, it keeps only small ones: slower, but with no gaps between the large ones.
+    """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(mmap_threshold, 2**30)
+        libc.mallopt(mmap_threshold, 2**20 if frugal else 2**30)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -12,7 +12,6 @@ from raymeta.data.corpora import available_splits
 from raymeta.data.inputs import open_input
 from raymeta.data.rows import Rows, read_rows
 from raymeta.data.selection import split_hashes
-from raymeta.data.text_task import TextTask
 from raymeta.errors import RaymetaError
 from raymeta.market.selection import StockSelection
 from raymeta.market.stocks import is_market, open_market
@@ -63,6 +62,7 @@ def _check_recipe(subject: Any, overrides: Sequence[str], data_dir: DataDir) -> 
     recipe = load_recipe(subject, overrides)
     selection = read_tasks(recipe, data_dir)
 
+    from raymeta.data.text_task import TextTask
     from raymeta.workflows.forecast import forecast
 
     job = prepare_job(recipe, selection)
