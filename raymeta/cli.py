@@ -1,8 +1,6 @@
 """The command line. Results go to standard output, progress and errors to standard error."""
 
-import atexit
 import functools
-import gc
 import inspect
 import json
 import logging
@@ -314,7 +312,6 @@ class _StandardError(logging.Handler):
 
 def main() -> None:
     make_full_collections_rare()
-    atexit.register(gc.freeze)  # spares the one at exit too
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.INFO)
     try:
