@@ -59,7 +59,6 @@ def recipe(encoder: str, tasks: list[dict], batch: int, steps: int = 4, **more: 
 
 
 def cases(folder: Path) -> dict[str, dict]:
-    """Only PhraseBank was looked at while the engine was tuned."""
     reviews = read_corpus("glue/sst2", "train", None).frame
     reviews.assign(group=np.arange(len(reviews)) % 1000).to_csv(folder / "groups.csv")
     words = np.random.default_rng(0).choice(["the", "bank", "rose", "fell", "again"], (500, 22))

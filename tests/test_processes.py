@@ -190,3 +190,4 @@ def test_a_wheel_runs_the_quickstart_outside_the_checkout(tmp_path):
     assert str(site) in (tmp_path / "run/recipe.yaml").read_text()
     result = run_cli("evaluate", "run", site / "raymeta/bundled/news.csv", "--json", **outside)
     assert json.loads(result.stdout)["seen_rows"] == 54
+    assert result.stderr.endswith("of these rows.\n")  # no library has its say at exit
