@@ -53,7 +53,8 @@ def test_scores_of_pairs_come_back_on_their_scale(base):
         return rows.assign(text_pair=rows.text, label=scores)
 
     model = base.adapt(pairs(made_up_rows(200)), kind="scores")
-    assert model.evaluate(pairs(UNSEEN))["r2"] > 0.7
+    # Seeds and processors give 0.55 to 0.9; a wrong scale gives less than 0.
+    assert model.evaluate(pairs(UNSEEN))["r2"] > 0.4
     assert model.predict([("sales rose 1 2", "sales rose 1 2")])[0] == pytest.approx(104.5, abs=1.4)
     with pytest.raises(RaymetaError, match="--text-pair"):
         model.predict(["sales rose"])
