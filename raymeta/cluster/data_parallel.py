@@ -1,24 +1,22 @@
 """Data-parallel fine-tuning with Ray Train, on the same loop as a local `adapt`."""
 
 import logging
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import ray
 import torch
-from ray.train import FailureConfig, RunConfig, ScalingConfig
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from ray.train.torch.config import _TorchBackend
+from ray.exceptions import RayError
+from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+from ray.train.torch import get_device
 from ray.util.queue import Empty, Queue
 
 from raymeta.batches import TextBatch
-from raymeta.cluster import rendezvous
 from raymeta.cluster.connection import placed, possible_nodes, quiet, this_node
 from raymeta.cluster.signals import deferred_signals
+from raymeta.cluster.trainer import OwnAddressConfig, StoppableTrainer
 from raymeta.cluster.worker import as_arrays, borrowed
 from raymeta.errors import RaymetaError
 from raymeta.meta.devices import keep_freed_memory
@@ -28,22 +26,6 @@ from raymeta.settings.recipe import Training
 
 log = logging.getLogger(__name__)
 _RESTARTS = 2
-
-
-class _OwnAddressBackend(_TorchBackend):
-    """Ray's own set-up has torch listen on every interface."""
-
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        meeting, size = worker_group.execute_single(0, rendezvous.host_meeting), len(worker_group)
-        on_gpu = backend_config.backend == "nccl"
-        join = (rendezvous.join_group, meeting)
-        ray.get([worker_group.execute_single_async(n, *join, n, size, on_gpu) for n in range(size)])
-
-
-class _OwnAddressConfig(TorchConfig):
-    @property
-    def backend_cls(self) -> type[_TorchBackend]:
-        return _OwnAddressBackend
 
 
 def finetune_in_parallel(
@@ -56,6 +38,8 @@ def finetune_in_parallel(
 ) -> None:
     """Each worker takes its part of every batch. Leaves `model` with the trained weights."""
     wanted = {"workers": workers, "outer": {"tasks_per_step": settings.batch_size}}
+    # An abort waits for workers that are starting. A kill frees their CPUs only on disconnecting.
+    stop = (lambda controller: controller.abort.remote()) if ray.is_initialized() else ray.kill
     with (
         placed(Training.checked(wanted | {"transport": "collective"}, "Options")) as placement,
         TemporaryDirectory(prefix="raymeta-") as scratch,
@@ -81,9 +65,9 @@ def finetune_in_parallel(
             return as_arrays(own.state_dict()) if first else None
 
         resources = {"CPU": placement.cpus} | ({"GPU": 1} if placement.gpus else {})
-        trainer = TorchTrainer(
+        trainer = StoppableTrainer(
             work,
-            torch_config=_OwnAddressConfig(),
+            torch_config=OwnAddressConfig(),
             scaling_config=ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=bool(placement.gpus),
@@ -91,34 +75,21 @@ def finetune_in_parallel(
             ),
             run_config=RunConfig(storage_path=scratch, failure_config=FailureConfig(_RESTARTS)),
         )
-        # On the main thread, Ray Train would answer Ctrl-C with exit status 0.
-        result = _in_background(trainer.fit)
+
+        def pass_on_a_step() -> bool:
+            stop_if_asked()
+            with suppress(Empty):
+                on_step(*steps.get(timeout=0.2))
+            return not steps.empty()
+
         try:
-            while not (result.done() and steps.empty()):
-                stop_if_asked()
-                with suppress(Empty):
-                    on_step(*steps.get(timeout=0.2))
-        finally:
-            steps.shutdown(force=True)  # which also ends workers that are still at it
-        if error := result.exception():
+            weights = trainer.fit_watched(pass_on_a_step, stop).return_value
+        except (TrainingFailedError, RayError) as error:
             last_line = str(error).strip().splitlines()[-1]
             raise RaymetaError(f"Fine-tuning failed {_RESTARTS + 1} times: {last_line}") from error
-        weights = result.result().return_value
+        finally:
+            steps.shutdown(force=True)
         if isinstance(weights, RaymetaError):
             raise weights
         model.load_state_dict({name: borrowed(values) for name, values in weights.items()})
         model.to(device).eval()
-
-
-def _in_background(work: Callable[[], Any]) -> Future[Any]:
-    """On a daemon thread, which an executor's are not, so that an interrupted command can exit."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
