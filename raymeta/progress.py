@@ -23,15 +23,18 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, f
         MofNCompleteColumn(),
         TextColumn("{task.description}"),
     )
-    started = last_line = time.monotonic()
+    last_line, first = time.monotonic(), None
     with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=total, completed=done)
 
         def advance(step: int, loss: float) -> None:
-            nonlocal last_line
-            now = time.monotonic()
-            left = timedelta(seconds=round((now - started) / (step - done) * (total - step)))
-            status = f"loss {loss:.4f}, {left} left"
+            nonlocal last_line, first
+            now, status = time.monotonic(), f"loss {loss:.4f}"
+            # The pace counts from the first step's end, since that step waits for workers to start.
+            first_step, first_time = first = first or (step, now)
+            if step > first_step:
+                seconds = (now - first_time) / (step - first_step) * (total - step)
+                status += f", {timedelta(seconds=round(seconds))} left"
             bar.update(task, completed=step, description=status)
             if bar.disable and (step == total or now - last_line > _SECONDS_BETWEEN_LINES):
                 log.info("%s: step %d of %d, %s", title, step, total, status)
