@@ -48,7 +48,9 @@ def test_private_ray_stays_on_loopback_and_ends_with_the_command(recipe, tmp_pat
                 lines.append(" ".join(member.cmdline()))
                 if "raylet/raylet" in lines[-1]:
                     environment = member.environ()
-        process.terminate()
+                    rays_group = os.getpgid(member.pid)
+        assert rays_group != process.pid
+        os.killpg(process.pid, signal.SIGTERM)  # as `timeout` does
         errors = process.communicate()[1]
     assert not any("dashboard/dashboard.py" in line for line in lines)
     assert environment["RAY_USAGE_STATS_ENABLED"] == "0"
@@ -57,6 +59,16 @@ def test_private_ray_stays_on_loopback_and_ends_with_the_command(recipe, tmp_pat
     assert f"saved after step {len(Run(tmp_path).metrics)}." in errors
     alive = psutil.wait_procs(members[1:], timeout=15)[1]
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+
+
+@pytest.mark.slow
+def test_private_ray_ends_with_a_command_that_is_killed(recipe, tmp_path):
+    with training(recipe, tmp_path, "outer.steps=100000") as process:
+        members = psutil.Process(process.pid).children()  # what they started follows in a minute
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    alive = psutil.wait_procs(members, timeout=15)[1]
+    assert members and all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
 
 
 @pytest.mark.slow

@@ -2,12 +2,14 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import ray
-from ray._private import node, ray_constants, state, worker
+from ray._private import node, ray_constants, services, state, worker
 
 from raymeta.cluster.placement import Node, Placement, place, this_machine
 from raymeta.errors import RaymetaError, first_line
@@ -90,6 +92,10 @@ def possible_nodes() -> list[Node]:
 
 def _start_private_ray() -> None:
     (machine,) = this_machine()
+    # `timeout` signals a whole process group, and Ray must last until the work is saved.
+    # Only on Linux do its processes end with this one without sharing its group.
+    popen = services.ConsolePopen
+    apart = partial(popen, process_group=0) if sys.platform == "linux" else popen
     # The API server is what asks the cloud metadata addresses, and Ray has no switch for it.
     with (
         mock.patch.dict(os.environ, _PRIVATE_RAY),
@@ -98,6 +104,7 @@ def _start_private_ray() -> None:
         # The autoscaler and log forwarding would only take time.
         mock.patch.object(node.Node, "start_monitor"),
         mock.patch.object(node.Node, "start_log_monitor"),
+        mock.patch.object(services, "ConsolePopen", apart),
     ):
         ray.init(
             address="local",
