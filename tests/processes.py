@@ -81,5 +81,10 @@ def assert_only_on_loopback(members):
     assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listening)
 
 
+def assert_all_end(members):
+    alive = psutil.wait_procs(members, timeout=15)[1]
+    assert members and all(member.status() == psutil.STATUS_ZOMBIE for member in alive)
+
+
 def without_ray_switches():
     return {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "GLOO_"))}

@@ -13,6 +13,7 @@ import psutil
 import pytest
 from conftest import command, made_up_rows, run_cli
 from processes import (
+    assert_all_end,
     assert_only_on_loopback,
     family,
     isolated,
@@ -57,8 +58,7 @@ def test_private_ray_stays_on_loopback_and_ends_with_the_command(recipe, tmp_pat
     assert environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     assert process.returncode == 128 + signal.SIGTERM
     assert f"saved after step {len(Run(tmp_path).metrics)}." in errors
-    alive = psutil.wait_procs(members[1:], timeout=15)[1]
-    assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+    assert_all_end(members[1:])
 
 
 @pytest.mark.slow
@@ -67,8 +67,7 @@ def test_private_ray_ends_with_a_command_that_is_killed(recipe, tmp_path):
         members = psutil.Process(process.pid).children()  # what they started follows in a minute
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-    alive = psutil.wait_procs(members, timeout=15)[1]
-    assert members and all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+    assert_all_end(members)
 
 
 @pytest.mark.slow

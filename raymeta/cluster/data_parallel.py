@@ -80,7 +80,8 @@ def finetune_in_parallel(
             stop_if_asked()
             with suppress(Empty):
                 on_step(*steps.get(timeout=0.2))
-            return not steps.empty()
+                return True
+            return False
 
         try:
             weights = trainer.fit_watched(pass_on_a_step, stop).return_value

@@ -42,7 +42,7 @@ class StoppableTrainer(TorchTrainer):
         return [own for own in callbacks if not isinstance(own, PlacementGroupCleanerCallback)]
 
     def fit_watched(self, watch: Callable[[], bool], stop: Callable[[Any], object]) -> Any:
-        """Repeats `watch`, past the end while it says there is more.
+        """Repeats `watch`, past the end for as long as it finds something.
 
         If it raises, `stop` is given Ray Train's controller, and the error is raised here.
         """
